@@ -1,0 +1,65 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/installed
+CLUSTER := tests/cluster
+PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
+
+.PHONY: help demo test quick lint test-unit test-cluster cluster-up cluster-down generate lock bench soak simulate
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "%-14s %s\n", $$1, $$2}' Makefile
+
+demo: cluster-up ## Train, grow, heal and shrink a job on the test cluster
+	$(CLUSTER)/run examples/digits/demo.sh
+
+test: quick test-cluster ## Lint, types and every test tier
+
+quick: lint test-unit ## The tier that needs no cluster
+
+lint: $(VENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test-unit: $(VENV)
+	$(PYTEST) tests/unit
+
+test-cluster: cluster-up
+	$(CLUSTER)/old-torch
+	$(CLUSTER)/run $(PYTEST) --durations 10 tests/api tests/e2e
+
+cluster-up: $(VENV) ## Start a 3-node cluster, with the images loaded and the chart installed
+	$(CLUSTER)/up
+
+cluster-down: ## Stop the cluster and delete its data
+	$(CLUSTER)/down
+
+generate: $(VENV) ## Rewrite the CRD, the field reference and the plain manifest
+	$(CLUSTER)/tools
+	$(BIN)/python scripts/generate.py
+	scripts/render-manifest >deploy/install.yaml
+
+lock: $(VENV) ## Pin the dependencies again
+	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/operator.txt
+	for set in worker dev; do \
+	  $(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 requirements/$$set.in -o requirements/$$set.txt; \
+	done
+
+bench: cluster-up ## Measure pauses, detection and overhead against baselines
+	$(CLUSTER)/run $(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+soak: cluster-up ## Run one job through 100 random faults
+	$(CLUSTER)/run $(BIN)/python -m tests.soak $(SOAK_ARGS)
+
+simulate: $(VENV) ## Check 10,000 simulated histories
+	$(BIN)/python -m tests.simulation 10000
+
+$(VENV): pyproject.toml requirements/dev.txt requirements/torch.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -qq --no-deps --requirement requirements/dev.txt
+	scripts/pip-torch $(BIN)/python install
+	$(BIN)/pip install -qq --no-deps --editable .
+	$(BIN)/pip check
+	touch $@

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# kind: a control plane and three workers, in Docker.
+CONTROL=$NAME-control-plane
+API_MANIFEST=/etc/kubernetes/manifests/kube-apiserver.yaml
+
+unusable() { docker info &>/dev/null || echo "Docker does not answer"; }
+install_programs() { has kind || from_conda "$TOOLS" kubernetes-kind=0.31.0; }
+is_up() { kubectl get --raw /readyz --request-timeout 5s; }
+
+start() {
+  local mounts="[{hostPath: $RUN/checkpoints, containerPath: $RUN/checkpoints}, {hostPath: $ENVS, containerPath: $ENVS}]"
+  kind create cluster --name "$NAME" --kubeconfig "$KUBECONFIG" --image "kindest/node:v$K8S_VERSION" --wait 3m \
+    --config - <<END
+apiVersion: kind.x-k8s.io/v1alpha4
+kind: Cluster
+nodes:
+- {role: control-plane}
+- {role: worker, extraMounts: $mounts}
+- {role: worker, extraMounts: $mounts}
+- {role: worker, extraMounts: $mounts}
+END
+}
+
+stop() {
+  # Pods wrote these files under their own user ids.
+  docker exec "$NAME-worker" find "$RUN/checkpoints" -mindepth 1 -delete || true
+  kind delete cluster --name "$NAME" --kubeconfig "$KUBECONFIG"
+}
+
+build_image() { docker build -f "$ROOT/images/$1/Dockerfile" -t "localhost/elasticjob-$1:dev" "$ROOT"; }
+load_image() { kind load docker-image --name "$NAME" "localhost/elasticjob-$1:dev"; }
+enter() { exec "$@"; }
+node_exec() { docker exec -i "$@"; }
+kill_node() { docker kill "$1" >/dev/null; }
+start_node() {
+  docker start "$1" >/dev/null
+  wait_for 120 kubectl get --raw "/api/v1/nodes/$1/proxy/healthz"
+}
+
+api_is_down() { ! is_up; }
+stop_api() { docker exec "$CONTROL" mv "$API_MANIFEST" /root/; wait_for 120 api_is_down; }
+start_api() { docker exec "$CONTROL" mv "/root/${API_MANIFEST##*/}" "$API_MANIFEST"; wait_for 120 is_up; }
