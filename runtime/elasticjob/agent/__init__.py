@@ -1,0 +1,1 @@
+"""Runs inside torchrun: joins rounds, and reports how the processes fare."""

@@ -1,0 +1,145 @@
+"""Our RendezvousHandler: it gets each round from the coordinator, and runs the pod's processes through it."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from typing import Any
+
+from torch.distributed.elastic.rendezvous import RendezvousClosedError, RendezvousHandler, RendezvousTimeoutError
+
+from elasticjob.agent.group import Group
+from elasticjob.agent.link import Link
+from elasticjob.agent.log import say
+from elasticjob.agent.network import Reachability, bound_socket
+from elasticjob.protocol import VERSION, AgentState, Exit, GiveUp, Hello, Phase, Seat
+from elasticjob.settings import CONTROL_PORT, WorkerSettings
+from elasticjob.text import count, last_lines
+from elasticjob.torch_internals import TorchAgent
+
+BACKEND = "elasticjob"
+_POLL_SECONDS = 0.1
+_UNORDERED_STOP_SECONDS = 5.0  # after a failure, when no coordinator says to stop
+
+
+class ManagedHandler(RendezvousHandler):
+    def __init__(self, settings: WorkerSettings, procs: int, join_timeout: float) -> None:
+        self._settings = settings
+        self._join_timeout = join_timeout
+        self._signal: signal.Signals | None = None
+        self._group: Group | None = None
+        self._woken = threading.Event()
+        self._reachability = Reachability(settings.address, self._woken.set)
+        self._link = Link(
+            (settings.coordinator_host, CONTROL_PORT),
+            Hello(VERSION, settings.token, settings.pod),
+            AgentState(settings.address, procs, contact_port=self._reachability.port),
+            self._woken.set,
+        )
+
+    def get_backend(self) -> str:
+        return BACKEND
+
+    def get_run_id(self) -> str:
+        return self._settings.run_id
+
+    def is_closed(self) -> bool:
+        return self._link.orders.exit in (Exit.SUCCEEDED, Exit.CLOSED)
+
+    def set_closed(self) -> None:
+        """Only the job's end closes a managed rendezvous."""
+
+    def shutdown(self) -> bool:
+        """Torch calls this on nearly every exit, to close the rendezvous for everybody. `run` says goodbye instead."""
+        return True
+
+    def num_nodes_waiting(self) -> int:
+        """1 when this pod's round is over, for whatever reason."""
+        seat = self._link.state.seat
+        return int(seat is not None and self._link.orders.ended >= seat.round)
+
+    def next_rendezvous(self) -> Any:
+        """Waits for a Seat."""
+        deadline = time.monotonic() + self._join_timeout
+        note = ""
+        with bound_socket(self._settings.address) as holder:
+            while True:
+                orders, state = self._link.orders, self._link.state
+                ended = max(orders.ended, state.ended, state.seat.round if state.seat else 0)
+                self._link.report(phase=Phase.WAITING, ended=ended, master_port=holder.getsockname()[1])
+                self._exit_if_told()
+                if orders.seat and orders.seat.round > ended:
+                    return orders.seat
+                if orders.note and orders.note != note:
+                    note = orders.note
+                    say(f"waiting: {note}")
+                if time.monotonic() > deadline:
+                    raise RendezvousTimeoutError(f"no round took this pod within join_timeout={self._join_timeout:g}")
+                self._sleep()
+
+    def on_signal(self, number: int, frame: object) -> None:
+        self._signal = signal.Signals(number)
+
+    def run(self, agent: TorchAgent) -> None:
+        """Takes part in rounds until the job has succeeded."""
+        try:
+            while not self._train(agent, self.next_rendezvous()):
+                pass
+        except RendezvousClosedError:
+            raise
+        except Exception as error:
+            reason = "JoinTimeout" if isinstance(error, RendezvousTimeoutError) else "AgentError"
+            message = last_lines(f"{type(error).__name__}: {error}")
+            self._link.report(gave_up=GiveUp(self._settings.pod, reason, message))
+            raise
+        finally:
+            self._leave()
+
+    def _train(self, agent: TorchAgent, seat: Seat) -> bool:
+        """One round. True if it was the job's last."""
+        say(f"round {seat.round}: rank {seat.first_rank} of {seat.world_size}, in {count(seat.pods, 'pod')}")
+        self._link.idle_seconds = 0.0
+        self._link.report(phase=Phase.RUNNING, seat=seat, failure=None, stacks=None, unreachable=[], trained=None)
+        self._group = group = Group(agent, seat, self._woken.set)
+        while not self.num_nodes_waiting():
+            if self._link.orders.exit is Exit.SUCCEEDED:
+                return True
+            self._exit_if_told()
+            self._watch(group)
+            failure = self._link.state.failure
+            if failure and time.monotonic() > failure.at + _UNORDERED_STOP_SECONDS:
+                break
+            self._sleep()
+        group.stop(self._link.orders.grace_seconds if self.num_nodes_waiting() else _UNORDERED_STOP_SECONDS)
+        self._group = None
+        self._link.report(failure=group.first_failure())
+        return False
+
+    def _watch(self, group: Group) -> None:
+        orders = self._link.orders
+        if group.finished():
+            self._link.report(phase=Phase.FINISHED, trained=group.trained())
+        self._link.report(failure=group.first_failure(), unreachable=self._reachability.unreachable(orders.contacts))
+        self._link.idle_seconds = group.idle_seconds() if orders.watch_progress else 0.0
+        if orders.send_stacks and self._link.state.stacks is None:
+            self._link.report(stacks=group.stacks())
+
+    def _exit_if_told(self) -> None:
+        orders = self._link.orders
+        if self._signal or orders.exit is Exit.DISMISSED:
+            # The second case covers a shell that keeps the kubelet's SIGTERM to itself.
+            say("leaving: this pod was asked to stop")
+            raise SystemExit(128 + (self._signal or signal.SIGTERM))
+        if self.is_closed():
+            raise RendezvousClosedError(orders.note)
+
+    def _leave(self) -> None:
+        if self._group:
+            self._link.report(phase=Phase.LEAVING)
+            self._group.stop(float(self._settings.grace_seconds), self._signal or signal.SIGTERM)
+        self._link.report(phase=Phase.LEFT)
+
+    def _sleep(self) -> None:
+        self._woken.wait(_POLL_SECONDS)
+        self._woken.clear()

@@ -1,0 +1,8 @@
+"""The agent's lines in the pod's log. They bypass `logging`, which belongs to torchrun and the user."""
+
+import sys
+
+
+def say(message: str) -> None:
+    sys.stderr.write(f"elasticjob: {message}\n")
+    sys.stderr.flush()

@@ -1,0 +1,93 @@
+"""A pod's ports and interface, and whether it can reach its peers."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable
+
+from elasticjob.protocol import Contact
+
+_SIOCGIFADDR = 0x8915
+_CONNECT_SECONDS = 2.0
+_RECHECK_SECONDS = 10.0
+
+
+def bound_socket(address: str) -> socket.socket:
+    """Holds a free port until it is closed."""
+    holder = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    holder.bind((address, 0))
+    return holder
+
+
+def claim_pod(pod: str, run_id: str) -> socket.socket:
+    """Held by the pod's one launcher for as long as it lives."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0elasticjob/{run_id[-36:]}/{pod[-58:]}")
+    except OSError as error:
+        claim.close()
+        raise OSError(errno.EADDRINUSE, f"Address already in use: a launcher already runs in pod {pod}") from error
+    return claim
+
+
+def interface_for_gloo(address: str) -> str | None:
+    """Gloo listens on whatever the hostname resolves to. Where that is not the pod's address, name its interface."""
+    with contextlib.suppress(OSError):
+        if socket.getaddrinfo(socket.gethostname(), None)[0][4][0] == address:
+            return None
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as asker:
+        for _, name in socket.if_nameindex():
+            with contextlib.suppress(OSError):
+                reply = fcntl.ioctl(asker, _SIOCGIFADDR, struct.pack("256s", name.encode()))
+                if socket.inet_ntoa(reply[20:24]) == address:
+                    return name
+    return None
+
+
+def _answers(contact: Contact) -> bool:
+    for _ in range(2):
+        with contextlib.suppress(OSError), socket.create_connection((contact.address, contact.port), _CONNECT_SECONDS):
+            return True
+    return False
+
+
+class Reachability:
+    """Answers peers' connections, and keeps trying the few peers that the coordinator names."""
+
+    def __init__(self, address: str, on_change: Callable[[], None]) -> None:
+        self._listener = bound_socket(address)
+        self._listener.listen()
+        self.port: int = self._listener.getsockname()[1]
+        self._on_change = on_change
+        self._contacts: list[Contact] = []
+        self._unreachable: list[Contact] = []
+        self._new_contacts = threading.Event()
+        for work in (self._answer, self._check):
+            threading.Thread(target=work, daemon=True).start()
+
+    def unreachable(self, contacts: list[Contact]) -> list[str]:
+        """Those of the contacts that did not answer their last check."""
+        if contacts != self._contacts:
+            self._contacts, self._unreachable = contacts, []
+            self._new_contacts.set()
+        return [contact.pod for contact in self._unreachable if contact in contacts]
+
+    def _answer(self) -> None:
+        while True:
+            try:
+                self._listener.accept()[0].close()
+            except OSError:
+                time.sleep(1)
+
+    def _check(self) -> None:
+        while True:
+            self._new_contacts.wait(_RECHECK_SECONDS)
+            self._new_contacts.clear()
+            self._unreachable = [contact for contact in self._contacts if not _answers(contact)]
+            self._on_change()

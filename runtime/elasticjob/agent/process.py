@@ -1,0 +1,177 @@
+"""One training process, as its agent sees it: its errors, its progress and its stack."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO
+
+from elasticjob.agent.hook import PROBE_VARIABLE
+from elasticjob.agent.probe import STACK_SIGNAL
+from elasticjob.agent.stacks import parse_stack
+from elasticjob.protocol import Failure, Stack
+from elasticjob.text import last_lines
+
+_LAST_WORDS_SECONDS = 5.0  # older output says nothing about why a process died
+_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+
+
+def _read_numbers(path: str, names: str) -> int:
+    try:
+        return sum(map(int, re.findall(rf"^(?:{names}):? (\d+)$", Path(path).read_text(), re.MULTILINE)))
+    except OSError:
+        return 0
+
+
+def _oom_kills() -> int:
+    return sum(_read_numbers(path, "oom_kill") for path in _OOM_COUNTERS)
+
+
+def _in_background(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+class Process:
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: dict[str, str],
+        stdout: IO[str] | None,
+        stderr: IO[str] | None,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.rank = int(env["RANK"])
+        self.trained: bool | None = None
+        self.progress_at = time.monotonic()
+        self._on_change = on_change
+        self._raised: tuple[float, str] | None = None
+        self._exited_at: float | None = None
+        self._python_pid: int | None = None
+        self._dump: list[str] = []
+        self._errors: collections.deque[tuple[float, bytes]] = collections.deque(maxlen=256)
+        self._bytes_moved = 0
+        self._oom_kills_before = _oom_kills()
+        self._log = os.dup(stderr.fileno() if stderr else 2)
+        self._probe, theirs = socket.socketpair()
+        with theirs:
+            channel = f"{theirs.fileno()}:{os.fstat(theirs.fileno()).st_ino}"
+            self.popen = subprocess.Popen(
+                command,
+                env={**env, PROBE_VARIABLE: channel},
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._readers = [_in_background(self._copy_errors), _in_background(self._read_probe)]
+        _in_background(self._await_exit)
+
+    @property
+    def exit_code(self) -> int | None:
+        """Known once the process has exited and its last words have been read."""
+        return None if self._exited_at is None else self.popen.returncode
+
+    def failure(self, before: float) -> Failure | None:
+        """How it failed, if that began before the given time."""
+        if self._raised and self._raised[0] < before and self.exit_code != 0:
+            at, message = self._raised
+            code = self.exit_code if self._exited_at and self._exited_at < before else None
+            return Failure(self.rank, code or 1, message, at, self._hit_memory_limit())
+        if self._exited_at and self._exited_at < before and self.exit_code:
+            recent = b"".join(data for at, data in list(self._errors) if at > self._exited_at - _LAST_WORDS_SECONDS)
+            message = last_lines(recent.decode(errors="replace"))
+            return Failure(self.rank, self.exit_code, message, self._exited_at, self._hit_memory_limit())
+        return None
+
+    def is_dying(self) -> bool:
+        return self._raised is not None and self._exited_at is None
+
+    def look_for_progress(self) -> None:
+        with contextlib.suppress(OSError):
+            self._probe.send(b"?", socket.MSG_DONTWAIT)
+        # The main thread alone: a logger's background thread writes during a hang too.
+        pid = self._python_pid or self.popen.pid
+        moved = _read_numbers(f"/proc/{pid}/task/{pid}/io", "rchar|wchar")
+        if moved != self._bytes_moved:
+            self._bytes_moved, self.progress_at = moved, time.monotonic()
+
+    def ask_for_stack(self) -> None:
+        if self._python_pid and self._exited_at is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._python_pid, STACK_SIGNAL)
+
+    def stack(self) -> Stack:
+        return parse_stack(self.rank, self._dump) if self._exited_at is None else Stack(self.rank, ["(exited)"])
+
+    def clean_up(self) -> None:
+        """Kill what it left behind, such as data loaders, and let its output reach the log."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.popen.pid, signal.SIGKILL)
+        self._join_readers(1.0)
+        _in_background(self._reap_orphans)
+
+    def _hit_memory_limit(self) -> bool:
+        return _oom_kills() > self._oom_kills_before
+
+    def _join_readers(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds  # a child that lives on keeps the pipes open
+        for reader in self._readers:
+            reader.join(max(0.0, deadline - time.monotonic()))
+
+    def _await_exit(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PID, self.popen.pid, os.WEXITED | os.WNOWAIT)
+        at = time.monotonic()
+        self.popen.wait()
+        self._join_readers(0.2)
+        self._exited_at = at
+        self._on_change()
+
+    def _reap_orphans(self) -> None:
+        """Orphans fall to a container's first process, which is usually this agent."""
+        self.popen.wait()
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.waitpid(-self.popen.pid, 0)
+
+    def _copy_errors(self) -> None:
+        assert self.popen.stderr is not None
+        with self.popen.stderr as pipe:
+            while data := os.read(pipe.fileno(), 65536):
+                self._errors.append((time.monotonic(), data[-4096:]))
+                with contextlib.suppress(OSError):
+                    while data:
+                        data = data[os.write(self._log, data) :]
+        os.close(self._log)
+
+    def _read_probe(self) -> None:
+        lines = self._probe.makefile(encoding="utf-8", errors="replace")
+        with self._probe, lines, contextlib.suppress(ConnectionResetError):
+            for line in lines:
+                self._hear(line)
+
+    def _hear(self, line: str) -> None:
+        try:
+            report = json.loads(line)
+        except ValueError:
+            self._dump.append(line)  # faulthandler writes plain text
+            return
+        if "raised" in report:
+            self._raised = report["at"], report["raised"]
+            self._on_change()
+        if "pid" in report:
+            self._python_pid, self._raised = report["pid"], None
+        self.trained = report.get("trained", self.trained)
+        self.progress_at = time.monotonic()

@@ -1,0 +1,1 @@
+"""What a pod runs first, to put the runtime in reach of an unchanged image."""

@@ -1,0 +1,20 @@
+#!/bin/sh
+# Usage: launch.sh COMMAND...   Runs the command with the runtime ahead of the image's own PYTHONPATH.
+PYTHONPATH=${0%/*}/runtime.zip${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONPATH
+
+# dash drops variables whose names hold dots or hyphens, so those are handed on through env.
+# Newlines in their values travel as \001 meanwhile.
+elasticjob_words=$#
+while IFS= read -r elasticjob_entry; do
+  case ${elasticjob_entry%%=*} in
+  *[!A-Za-z0-9_]* | [0-9]*)
+    elasticjob_entry=$(printf '%s.' "$elasticjob_entry" | tr '\001' '\n')
+    set -- "${elasticjob_entry%.}" "$@"
+    ;;
+  esac
+done <<END
+$(tr '\000\n' '\n\001' </proc/$$/environ)
+END
+[ $# -eq "$elasticjob_words" ] || set -- env -- "$@"
+exec "$@"

@@ -1,0 +1,9 @@
+"""Sits at the root of the runtime's zip, so every Python in the pod imports it, however old."""
+
+import sys
+
+if sys.hexversion >= 0x03090000:
+    from elasticjob.agent import hook
+
+    hook.install()
+    hook.run_shadowed_sitecustomize(__file__)

@@ -1,0 +1,1 @@
+"""One per job: holds the c10d store and decides who is in each round."""

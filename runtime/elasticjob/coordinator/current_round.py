@@ -1,0 +1,150 @@
+"""The life of one managed round: it runs, something ends it, and it is judged."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+
+from elasticjob.coordinator.blame import first_fault
+from elasticjob.coordinator.hangs import describe_hang
+from elasticjob.coordinator.peers import Peer
+from elasticjob.echoes import is_echo
+from elasticjob.protocol import Contact, Failure, Fault, Intent, Phase, Seat, Stack
+
+STOP_GRACE_SECONDS = 5.0
+_GRACE_AFTER_LOSS_SECONDS = 1.0  # a SIGTERM handler that needs the lost peer will never return
+_ECHO_PATIENCE_SECONDS = 2.0  # for the rank that caused an echo to tell its own error
+_STACK_PATIENCE_SECONDS = 3.0
+_STRAGGLER_SECONDS = 30.0  # a pod that takes this long to stop its processes is given up
+
+
+def seat_members(number: int, pods: list[str], peers: Mapping[str, Peer]) -> dict[str, Seat]:
+    first_ranks = [0, *itertools.accumulate(peers[pod].state.procs for pod in pods)]
+    master = peers[pods[0]].state
+    return {
+        pod: Seat(number, index, len(pods), first_ranks[index], first_ranks[-1], master.address, master.master_port)
+        for index, pod in enumerate(pods)
+    }
+
+
+def choose_contacts(pods: list[str], peers: Mapping[str, Peer]) -> dict[str, list[Contact]]:
+    """Each pod checks its two neighbours and the pod opposite: three connections out, and three in."""
+    contacts = [Contact(pod, peers[pod].state.address, peers[pod].state.contact_port) for pod in pods]
+    steps = sorted({step % len(pods) for step in (1, -1, len(pods) // 2)} - {0})
+    return {pod: [contacts[(index + step) % len(pods)] for step in steps] for index, pod in enumerate(pods)}
+
+
+class Round:
+    def __init__(self, number: int, size: int, now: float) -> None:
+        self.number = number
+        self.size = size
+        self.started_at = now
+        self.seats: dict[str, Seat | None] = {}  # in rank order; None until an inherited round's member reconnects
+        self.contacts: dict[str, list[Contact]] = {}
+        self.finished: dict[str, bool | None] = {}  # in order of arrival, with whether the pod trained
+        self.losses: dict[str, float] = {}
+        self.ended_at: float | None = None
+        self.grace_seconds = STOP_GRACE_SECONDS
+        self.hung_at: float | None = None
+        self.judged = False
+        self.fault: Fault | None = None
+        self._interrupted_at = math.inf
+        self._watched_since: float | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self.ended_at is None
+
+    @property
+    def is_unwatched(self) -> bool:
+        """Whether we hear none of its members. They may be cut off from us alone, and training on."""
+        return self._watched_since is None
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.is_running and len(self.finished) == self.size
+
+    def interrupt(self, now: float) -> None:
+        self.ended_at = self._interrupted_at = now
+
+    def step(self, intent: Intent, peers: Mapping[str, Peer], now: float) -> None:
+        if self.judged or self.has_succeeded:
+            return
+        seated = {pod: peers[pod] for pod in self.seats if pod in peers and peers[pod].sits_in(self.number)}
+        for pod, peer in seated.items():
+            if peer.state.phase is Phase.FINISHED:
+                self.finished[pod] = peer.state.trained
+        if self.has_succeeded:
+            return
+        self._find_losses(intent, peers, now)
+        failures = {pod: peer.state.failure for pod, peer in seated.items() if peer.state.failure}
+        if self.is_running:
+            self._end_if_broken(intent, peers, failures, now)
+        if self.is_running:
+            self._end_if_hung(intent, seated, now)
+        if not self.is_running and not any(self.is_stopping(pod, peers, intent, now) for pod in self.seats):
+            self._judge(failures)
+
+    def is_stopping(self, pod: str, peers: Mapping[str, Peer], intent: Intent, now: float) -> bool:
+        """Whether the next round should wait for this member to confirm that it runs nothing."""
+        peer = peers.get(pod)
+        if peer is None or peer.is_departing() or not peer.is_connected(now, intent.heartbeat_timeout):
+            return False
+        confirmed = peer.state.phase is Phase.WAITING and peer.state.ended >= self.number
+        return not confirmed and (self.ended_at is None or now < self.ended_at + _STRAGGLER_SECONDS)
+
+    def _find_losses(self, intent: Intent, peers: Mapping[str, Peer], now: float) -> None:
+        timeout, wanted = intent.heartbeat_timeout, set(intent.wanted())
+        if not any(pod in peers and peers[pod].is_connected(now, timeout / 2) for pod in self.seats):
+            self._watched_since = None
+        elif self._watched_since is None:
+            self._watched_since = now
+        # Once one member is back in touch, the others get a full timeout to follow.
+        expects_all = self._watched_since is not None and now - self._watched_since >= timeout
+        for pod in self.seats.keys() - self.losses.keys() - self.finished.keys():
+            peer = peers.get(pod)
+            silent = peer is None or not peer.is_connected(now, timeout)
+            has_dropped = peer is not None and peer.has_dropped(now)
+            missed_beats = peer is None or now - peer.heard_at >= timeout
+            if pod not in wanted or (peer and peer.is_departing()):
+                self.losses[pod] = now if peer and not silent else peer.heard_at if peer else -math.inf
+            elif has_dropped or (missed_beats and expects_all) or (silent and not self.is_running):
+                self.losses[pod] = peer.heard_at if peer else -math.inf
+                if self.is_running:
+                    self.grace_seconds = _GRACE_AFTER_LOSS_SECONDS
+        if len(self.seats) < self.size and (expects_all or not self.is_running):
+            self.losses[""] = -math.inf  # a member of an inherited round that we cannot even name
+
+    def _end_if_broken(
+        self, intent: Intent, peers: Mapping[str, Peer], failures: dict[str, Failure], now: float
+    ) -> None:
+        failed = any(not is_echo(f.message) or now >= f.at + _ECHO_PATIENCE_SECONDS for f in failures.values())
+        stopped = any(pod in peers and peers[pod].state.ended >= self.number for pod in self.seats)
+        dropped = failures and any(pod in peers and peers[pod].dropped_at <= now for pod in self.seats)
+        all_gone = not any(intent.may_run(pod) for pod in self.seats)
+        if self.losses or failed or stopped or dropped or all_gone:
+            self.ended_at = now
+
+    def _end_if_hung(self, intent: Intent, seated: dict[str, Peer], now: float) -> None:
+        working = {pod: peer for pod, peer in seated.items() if pod not in self.finished}
+        if self.hung_at is None:
+            if not intent.hang_timeout or len(working) + len(self.finished) < self.size:
+                return
+            heard = all(peer.is_connected(now, intent.heartbeat_timeout / 2) for peer in working.values())
+            if not heard or any(peer.idle_seconds < intent.hang_timeout for peer in working.values()):
+                return
+            self.hung_at = now
+        if all(peer.state.stacks for peer in working.values()) or now >= self.hung_at + _STACK_PATIENCE_SECONDS:
+            self.interrupt(now)
+            stacks = {pod: peer.state.stacks or self._no_stack(peer) for pod, peer in working.items()}
+            self.fault = describe_hang(self.number, stacks, intent.hang_timeout or 0) if stacks else None
+
+    @staticmethod
+    def _no_stack(peer: Peer) -> list[Stack]:
+        return [Stack(peer.state.seat.first_rank if peer.state.seat else 0, ["(no answer)"])]
+
+    def _judge(self, failures: dict[str, Failure]) -> None:
+        self.judged = True
+        if self.fault is None and (pod := first_fault(failures, self.losses.values(), self._interrupted_at)):
+            self.fault = Fault(self.number, pod, failures[pod])

@@ -1,0 +1,268 @@
+"""Keeps the rounds of a job whose agents use our handler. It does no I/O: messages and the time are handed in."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from elasticjob.coordinator.chronicle import Chronicle
+from elasticjob.coordinator.current_round import STOP_GRACE_SECONDS, Round, choose_contacts, seat_members
+from elasticjob.coordinator.peers import Peer
+from elasticjob.coordinator.rounds import Situation, next_round
+from elasticjob.protocol import (
+    AgentState,
+    Exit,
+    Fault,
+    Finish,
+    GiveUp,
+    Intent,
+    Member,
+    Orders,
+    Phase,
+    Standing,
+    View,
+    Wait,
+)
+from elasticjob.text import name_some
+
+_STALL_SECONDS = 1.0  # a longer gap between two steps means that we were not listening
+_VERDICT_PATIENCE_SECONDS = 10.0  # then a faulted round restarts without the operator
+_ABANDON_AFTER_TIMEOUTS = 5
+_FAULTS_KEPT = 20
+
+
+class Keeper:
+    def __init__(self, epoch: float, now: float) -> None:
+        self.peers: dict[str, Peer] = {}
+        self.intent: Intent | None = None
+        self.has_met_an_agent = False
+        self._chronicle = Chronicle(epoch)
+        self._round: Round | None = None
+        self._has_formed_a_round = False
+        self._faults: list[Fault] = []
+        self._gave_up: GiveUp | None = None
+        self._wait: Wait | None = None
+        self._stepped_at = self._started_at = now
+
+    def on_state(self, pod: str, state: AgentState, now: float) -> None:
+        self.peers.setdefault(pod, Peer(state, now, now)).update(state, now)
+        self._gave_up = state.gave_up or self._gave_up
+        self.has_met_an_agent = True
+
+    def on_beat(self, pod: str, idle_seconds: float, now: float) -> None:
+        if peer := self.peers.get(pod):
+            peer.hear(now)
+            peer.idle_seconds = idle_seconds
+
+    def on_disconnect(self, pod: str, now: float) -> None:
+        if peer := self.peers.get(pod):
+            peer.dropped_at = now
+
+    def step(self, now: float) -> None:
+        self._excuse_our_own_stall(now)
+        intent = self.intent
+        if intent is None or intent.closed_note:
+            return
+        self._track_pods(intent)
+        if not self._has_formed_a_round:
+            self._inherit_round(intent, now)
+        if self._round:
+            self._round.step(intent, self.peers, now)
+            if self._round.fault and self._round.fault not in self._faults:
+                self._faults.append(self._round.fault)
+        self._faults = [fault for fault in self._faults if fault.round > intent.judged_round][-_FAULTS_KEPT:]
+
+        decision = self._hold(intent, now) or next_round(intent, self._situation(intent, now), now)
+        self._wait = decision if isinstance(decision, Wait) else None
+        if isinstance(decision, list):
+            if self._round and self._round.is_running:
+                self._round.interrupt(now)
+            else:
+                self._form_round(decision, intent, now)
+
+    def _excuse_our_own_stall(self, now: float) -> None:
+        gap, self._stepped_at = now - self._stepped_at, now
+        if gap > _STALL_SECONDS:
+            for peer in self.peers.values():
+                peer.heard_at = min(now, peer.heard_at + gap)
+
+    def _track_pods(self, intent: Intent) -> None:
+        members = self._round.seats if self._round else {}
+        self.peers = {
+            pod: peer
+            for pod, peer in self.peers.items()
+            if pod in intent.pods or pod in members or peer.dropped_at == math.inf
+        }
+        for pod, peer in self.peers.items():
+            self._chronicle.last_rounds.setdefault(pod, peer.state.seat.round if peer.state.seat else 0)
+        self._chronicle.forget_all_but(intent)
+
+    def _inherit_round(self, intent: Intent, now: float) -> None:
+        """Rebuilds an earlier coordinator's last round, from status and from what its members say."""
+        claims = {pod: peer.state.seat for pod, peer in self.peers.items() if peer.state.seat}
+        number = max([intent.saved_round, self._chronicle.number, *(seat.round for seat in claims.values())])
+        saved = intent.saved_members if intent.saved_round == number else []
+        if number > self._chronicle.number:
+            self._round = Round(number, len(saved), now)
+            self._round.seats = dict.fromkeys(member.pod for member in saved)
+            self._chronicle.adopt(number, saved)
+        if self._round is None:
+            return
+        seats = self._round.seats
+        if arrivals := {pod: seat for pod, seat in claims.items() if seat.round == number and not seats.get(pod)}:
+            merged = {**seats, **arrivals}
+            index = {pod: seat.index if seat else place for place, (pod, seat) in enumerate(merged.items())}
+            self._round.seats = dict(sorted(merged.items(), key=lambda item: index[item[0]]))
+            self._round.size = max(len(merged), *(seat.pods for seat in arrivals.values()))
+            procs = {member.pod: member.procs for member in self._chronicle.members}
+            procs.update((pod, self.peers[pod].state.procs) for pod in arrivals)
+            self._chronicle.adopt(number, [Member(pod, procs[pod]) for pod in self._round.seats])
+        if not self._round.seats:  # the job was suspended
+            self._round = None
+
+    def _hold(self, intent: Intent, now: float) -> Wait | None:
+        """A reason to admit nobody, whoever is there."""
+        current = self._round
+        if current is None:
+            return None
+        if current.ended_at is None:
+            if current.finished:
+                return Wait("Finishing", f"{next(iter(current.finished))} has finished, so nobody is admitted")
+            if not current.is_unwatched:
+                return None
+            if now - max(current.started_at, self._started_at) < 2 * intent.heartbeat_timeout:
+                return Wait("Reconnecting", "the round's members are reconnecting")
+            return Wait(
+                "MembersUnreachable",
+                f"no member of round {current.number} ({name_some(list(current.seats))}) can be heard, and they may "
+                "still be training. If their nodes are gone for good, delete those nodes, or the pods with --force",
+            )
+        if not current.judged:
+            return Wait("Stopping", "the last round's processes are stopping")
+        if current.fault:
+            judged = intent.judged_round >= current.number
+            if now < current.ended_at + (intent.backoff_seconds if judged else _VERDICT_PATIENCE_SECONDS):
+                return Wait("BackOff", f"restarting after the fault in round {current.number}")
+        return None
+
+    def _situation(self, intent: Intent, now: float) -> Situation:
+        current = self._round
+        busy = {pod for pod in current.seats if current.is_stopping(pod, self.peers, intent, now)} if current else set()
+        inherited = [name for name, pod in intent.pods.items() if pod.inherited and intent.may_run(name)]
+        return Situation(
+            last=list(current.seats) if current else [],
+            running_since=current.started_at if current and current.is_running else None,
+            ready={pod: since for pod, since in self._waiting(intent, now).items() if pod not in busy},
+            busy=busy,
+            left={pod for pod, peer in self.peers.items() if peer.state.phase is Phase.LEFT},
+            veterans=self._chronicle.veterans,
+            heard=self.peers.keys(),
+            unaccounted=[] if self._has_formed_a_round else [pod for pod in inherited if pod not in self.peers],
+        )
+
+    def _waiting(self, intent: Intent, now: float) -> dict[str, float]:
+        return {
+            pod: peer.waiting_since
+            for pod, peer in self.peers.items()
+            if peer.state.phase is Phase.WAITING
+            and peer.state.master_port
+            and peer.is_connected(now, intent.heartbeat_timeout)
+        }
+
+    def _form_round(self, pods: list[str], intent: Intent, now: float) -> None:
+        number = 1 + max(self._chronicle.number, intent.saved_round, *(self.peers[pod].state.ended for pod in pods))
+        cause = "Fault" if self._round and self._round.fault else ""
+        self._chronicle.begin(number, [Member(pod, self.peers[pod].state.procs) for pod in pods], intent, now, cause)
+        self._round = Round(number, len(pods), now)
+        self._round.seats = dict(seat_members(number, pods, self.peers))
+        self._round.contacts = choose_contacts(pods, self.peers)
+        self._round.step(intent, self.peers, now)
+        self._has_formed_a_round = True
+
+    def orders(self, pod: str) -> Orders | None:
+        intent, current = self.intent, self._round
+        if intent is None:
+            return None
+        orders = Orders(heartbeat_timeout=intent.heartbeat_timeout)
+        if intent.closed_note:
+            peer = self.peers.get(pod)
+            done = intent.succeeded and peer is not None and peer.state.phase is Phase.FINISHED
+            return dataclasses.replace(orders, exit=Exit.SUCCEEDED if done else Exit.CLOSED, note=intent.closed_note)
+        if pod in intent.pods and intent.pods[pod].standing is Standing.LEAVING:
+            return dataclasses.replace(orders, exit=Exit.DISMISSED)
+        note = self._wait.message if self._wait and self._wait.reason != "Stopping" else ""
+        if current is None or pod not in current.seats:
+            # If it still runs an old round, it must not even save on the way out: hence no grace.
+            return dataclasses.replace(orders, ended=self._stale_round_of(pod), note=note)
+        if not current.is_running:
+            return dataclasses.replace(orders, ended=current.number, grace_seconds=current.grace_seconds, note=note)
+        return dataclasses.replace(
+            orders,
+            ended=current.number - 1,
+            grace_seconds=STOP_GRACE_SECONDS,
+            seat=current.seats[pod],
+            contacts=current.contacts.get(pod, []),
+            watch_progress=intent.hang_timeout is not None,
+            send_stacks=current.hung_at is not None,
+        )
+
+    def _stale_round_of(self, pod: str) -> int:
+        seat = self.peers[pod].state.seat if pod in self.peers else None
+        return seat.round if seat else 0
+
+    def view(self, now: float) -> View:
+        view = self._chronicle.view("Managed" if self.has_met_an_agent else "")
+        intent, current = self.intent, self._round
+        if intent is None:
+            return view
+        running = current is not None and current.is_running
+        members = current.seats if current and running else {}
+        return dataclasses.replace(
+            view,
+            running=running,
+            waiting=[pod for pod in self._waiting(intent, now) if pod not in members],
+            wait=self._wait,
+            abandoned=self._abandoned(intent, now),
+            faults=list(self._faults),
+            unreachable=self._unreachable(intent, now),
+            gave_up=self._gave_up,
+            finish=self._finish(),
+        )
+
+    def _abandoned(self, intent: Intent, now: float) -> list[str]:
+        current = self._round
+        members = current.seats if current else {}
+        running = current is not None and current.is_running
+        patience = _ABANDON_AFTER_TIMEOUTS * intent.heartbeat_timeout
+
+        def is_abandoned(pod: str) -> bool:
+            peer = self.peers.get(pod)
+            if pod in members and running:
+                return False
+            if peer is None:
+                return pod in self._chronicle.last_rounds and now - self._started_at > patience
+            barred = not intent.readmit and running and self._chronicle.last_rounds.get(pod, 0) > 0
+            return barred or now - peer.heard_at > patience
+
+        return [pod for pod in intent.wanted() if is_abandoned(pod)]
+
+    def _unreachable(self, intent: Intent, now: float) -> dict[str, list[str]]:
+        """Only among pods that we hear well: that a dead pod does not answer is no news."""
+        current = self._round
+        if current is None:
+            return {}
+        heard = {
+            pod: peer.state.unreachable
+            for pod in current.seats
+            if (peer := self.peers.get(pod))
+            and peer.sits_in(current.number)
+            and peer.is_connected(now, intent.heartbeat_timeout / 2)
+        }
+        pairs = {pod: [other for other in others if other in heard] for pod, others in heard.items()}
+        return {pod: others for pod, others in pairs.items() if others}
+
+    def _finish(self) -> Finish | None:
+        if self._round is None or not self._round.has_succeeded:
+            return None
+        finished = self._round.finished
+        return Finish(next(iter(finished)), trained_nothing=all(trained is False for trained in finished.values()))

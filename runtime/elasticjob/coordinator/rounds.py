@@ -1,0 +1,88 @@
+"""Who is in the next round: a pure function of the operator's intent, who is present, and the time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+
+from elasticjob.protocol import Intent, Standing, Wait
+from elasticjob.text import count, name_some
+
+
+@dataclass(frozen=True)
+class Situation:
+    last: Sequence[str] = ()  # the members of the last round, in rank order
+    running_since: float | None = None  # set while that round runs
+    ready: Mapping[str, float] = field(default_factory=dict)  # connected pods that run nothing, and since when
+    busy: Set[str] = frozenset()  # connected pods whose processes have not stopped
+    left: Set[str] = frozenset()  # pods that stopped their processes and said goodbye
+    veterans: Set[str] = frozenset()  # pods that have been in some round
+    heard: Set[str] = frozenset()  # pods that have ever connected
+    unaccounted: Sequence[str] = ()  # pods that may be in a round which an earlier coordinator formed
+
+
+def next_round(intent: Intent, situation: Situation, now: float) -> list[str] | Wait | None:
+    """The next round's pods in rank order, the reason for waiting, or None if the running round should just go on."""
+    wanted = intent.wanted()
+    present = {pod for pod in wanted if pod in situation.ready or pod in situation.busy}
+    survivors = [pod for pod in situation.last if pod in present]
+    newcomers = _newcomers(intent, situation, wanted, len(survivors))
+    members = (survivors + newcomers)[: intent.replicas]
+    running = situation.running_since is not None
+
+    if running and len(members) <= len(survivors):
+        return None
+    if len(members) < intent.minimum:
+        return Wait("BelowMinimum", f"{len(members)} of the {count(intent.minimum, 'pod')} needed can join")
+    wait = _second_world(intent, situation, survivors)
+    if running or not situation.last:
+        wait = wait or _cooling_down(intent, situation, now) or _settling(intent, situation, members, newcomers, now)
+    if not running and (stopping := [pod for pod in members if pod in situation.busy]):
+        wait = wait or Wait("Stopping", f"the processes of {name_some(stopping)} are stopping")
+    return wait or members
+
+
+def _newcomers(intent: Intent, situation: Situation, wanted: list[str], survivors: int) -> list[str]:
+    last = set(situation.last)
+    arrivals = [pod for pod in wanted if pod in situation.ready and pod not in last]
+    if intent.readmit:
+        return arrivals
+    fresh = [pod for pod in arrivals if pod not in situation.veterans]
+    holds_nobody_back = situation.running_since is None and survivors + len(fresh) < intent.minimum
+    return arrivals if holds_nobody_back else fresh
+
+
+def _second_world(intent: Intent, situation: Situation, survivors: list[str]) -> Wait | None:
+    """A round cannot train without any one of its members, so one survivor proves that it is over."""
+    suspects = [] if survivors else [pod for pod in situation.last if intent.may_run(pod) and _unseen(pod, situation)]
+    if not suspects and len(situation.unaccounted) >= intent.minimum:
+        suspects = list(situation.unaccounted)
+    if not suspects:
+        return None
+    return Wait(
+        "MembersUnreachable",
+        f"{name_some(suspects)} may still be training, so no second world is started. "
+        "If their nodes are gone for good, delete those nodes, or the pods with --force",
+    )
+
+
+def _unseen(pod: str, situation: Situation) -> bool:
+    return pod not in situation.left and pod not in situation.ready
+
+
+def _cooling_down(intent: Intent, situation: Situation, now: float) -> Wait | None:
+    if situation.running_since is None or now >= situation.running_since + intent.cooldown_seconds:
+        return None
+    return Wait("Cooldown", f"the round is younger than cooldownSeconds ({intent.cooldown_seconds:g})")
+
+
+def _settling(
+    intent: Intent, situation: Situation, members: list[str], newcomers: list[str], now: float
+) -> Wait | None:
+    starting = [
+        name for name, pod in intent.pods.items() if pod.standing is Standing.STARTING and name not in situation.heard
+    ]
+    first_arrival = min(situation.ready[pod] for pod in newcomers)
+    if not starting or len(members) >= intent.replicas or now >= first_arrival + intent.settle_seconds:
+        return None
+    return Wait("Settling", f"holding on for {name_some(starting)} to start, so that all enter together")

@@ -1,0 +1,177 @@
+"""The coordinator's connections: it checks who calls, feeds the keepers, and sends out what has changed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hmac
+import logging
+import time
+from typing import Any, Protocol
+
+from elasticjob import wire
+from elasticjob.coordinator.keeper import Keeper
+from elasticjob.protocol import VERSION, AgentState, Beat, Hello, Intent, Refusal, View
+from elasticjob.settings import MAX_PROCS, CoordinatorSettings
+
+_TICK_SECONDS = 0.1
+_HELLO_SECONDS = 3.0
+_SILENCE_SECONDS = 60.0  # or twice the heartbeat timeout, if that is longer
+_BEAT = wire.encode(Beat())
+log = logging.getLogger(__name__)
+
+
+class StockSide(Protocol):
+    in_use: bool
+
+    def step(self, intent: Intent, now: float) -> None: ...
+    def view(self) -> View: ...
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, server: Server) -> None:
+        self.pod: str | None = None  # None until the caller has proved who it is; empty for the operator
+        self.heard_at = time.monotonic()
+        self._server = server
+        self._buffer = bytearray()
+        self._last_sent: object = None
+
+    @property
+    def _limit(self) -> int:
+        if self.pod is None:
+            return wire.MAX_HELLO_BYTES
+        return wire.MAX_AGENT_BYTES if self.pod else wire.MAX_OPERATOR_BYTES
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.Transport = transport
+        self._server.connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._server.on_close(self)
+
+    def data_received(self, data: bytes) -> None:
+        *endings, rest = data.split(b"\n")
+        try:
+            for ending in endings:
+                self._append(ending)
+                line, self._buffer = bytes(self._buffer), bytearray()
+                self.heard_at = time.monotonic()
+                self._server.on_line(self, line)
+            self._append(rest)
+        except wire.ProtocolError as error:
+            self.refuse(str(error))
+
+    def _append(self, data: bytes) -> None:
+        self._buffer += data
+        if len(self._buffer) > self._limit:
+            raise wire.ProtocolError(f"a message may hold {self._limit} bytes")
+
+    def write(self, data: bytes) -> None:
+        if self._transport.get_write_buffer_size() > self._limit:  # it has stopped reading
+            self.cut()
+        elif not self._transport.is_closing():
+            self._transport.write(data)
+
+    def send_if_changed(self, message: object) -> None:
+        if message is not None and message != self._last_sent:
+            self._last_sent = message
+            self.write(wire.encode(message))
+
+    def refuse(self, reason: str) -> None:
+        log.warning("refused %s: %s", self.pod or "a caller", reason)
+        self.write(wire.encode(Refusal(reason)))
+        self.cut()
+
+    def cut(self) -> None:
+        self._transport.abort()
+
+
+class Server:
+    def __init__(self, settings: CoordinatorSettings, keeper: Keeper, stock: StockSide) -> None:
+        self.connections: set[_Connection] = set()
+        self._settings = settings
+        self._keeper = keeper
+        self._stock = stock
+        self._by_pod: dict[str, _Connection] = {}
+        self._changed = asyncio.Event()
+        self._logged_round = 0
+
+    async def serve(self) -> None:
+        host, port = self._settings.listen_address or None, int(self._settings.control_port)
+        async with await asyncio.get_running_loop().create_server(lambda: _Connection(self), host, port, backlog=4096):
+            log.info("listening")
+            while True:
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), _TICK_SECONDS)
+                self._changed.clear()
+                self._step(time.monotonic())
+
+    def on_line(self, connection: _Connection, line: bytes) -> None:
+        if connection.pod is None:
+            self._admit(connection, wire.decode(line, Hello))
+            return
+        pod, now = connection.pod, connection.heard_at
+        message = wire.decode(line, Beat, AgentState if pod else Intent)
+        if isinstance(message, Beat):
+            self._keeper.on_beat(pod, message.idle_seconds, now)
+            connection.write(_BEAT)
+            return
+        if isinstance(message, Intent):
+            self._keeper.intent = message
+        else:
+            _check_state(pod, message)
+            self._keeper.on_state(pod, message, now)
+        self._changed.set()
+
+    def on_close(self, connection: _Connection) -> None:
+        self.connections.discard(connection)
+        if connection.pod is not None and self._by_pod.get(connection.pod) is connection:
+            del self._by_pod[connection.pod]
+            self._keeper.on_disconnect(connection.pod, time.monotonic())
+            self._changed.set()
+
+    def _admit(self, connection: _Connection, hello: Hello) -> None:
+        if hello.version != VERSION:
+            raise wire.ProtocolError(f"this coordinator speaks version {VERSION}, not {hello.version}")
+        expected = wire.digest(self._settings.token) if hello.pod else self._settings.operator_digest
+        if not hmac.compare_digest(wire.digest(hello.token), expected):
+            raise wire.ProtocolError("the token is not this job's")
+        if replaced := self._by_pod.get(hello.pod):
+            replaced.cut()
+        connection.pod = hello.pod
+        self._by_pod[hello.pod] = connection
+        self._changed.set()
+
+    def _step(self, now: float) -> None:
+        keeper, intent = self._keeper, self._keeper.intent
+        keeper.step(now)
+        self._cut_the_silent(now)
+        if intent is None:
+            return
+        # A job has one handler. Once an agent has shown the job's token, the open store counts for nothing.
+        if not keeper.has_met_an_agent:
+            self._stock.step(intent, now)
+        view = self._stock.view() if self._stock.in_use and not keeper.has_met_an_agent else keeper.view(now)
+        for pod, connection in list(self._by_pod.items()):
+            connection.send_if_changed(keeper.orders(pod) if pod else view)
+        if view.history and (record := view.history[-1]).number > self._logged_round:
+            self._logged_round = record.number
+            log.info("round %d: world size %d, %s %s", record.number, record.world_size, record.cause, record.detail)
+
+    def _cut_the_silent(self, now: float) -> None:
+        intent = self._keeper.intent
+        patience = max(_SILENCE_SECONDS, 2 * intent.heartbeat_timeout if intent else 0)
+        for connection in list(self.connections):
+            if connection.pod is None and now - connection.heard_at > _HELLO_SECONDS:
+                connection.refuse("no greeting in time")
+            elif now - connection.heard_at > patience:
+                connection.cut()
+
+
+def _check_state(pod: str, state: AgentState) -> None:
+    if not 0 < state.procs <= MAX_PROCS:
+        raise wire.ProtocolError(f"a pod may have from 1 to {MAX_PROCS} processes")
+    if not 0 <= state.master_port < 65536 or not 0 <= state.contact_port < 65536:
+        raise wire.ProtocolError("a port is out of range")
+    if state.gave_up and state.gave_up.pod != pod:
+        raise wire.ProtocolError("a pod speaks only for itself")

@@ -1,0 +1,14 @@
+"""An echo is the error that a healthy rank gets because another one has gone."""
+
+import re
+
+_ECHO = re.compile(
+    r"Connection closed by peer|\[[^\]\n]*gloo[^\]\n]*\].*(Connection re(set|fused)|Broken pipe|[Tt]imed out)"
+    r"|Gloo connectFullMesh failed|DistNetworkError(?!.*(EADDRINUSE|[Aa]ddress already in use))|DistStoreError"
+    r"|RuntimeError: (Connection reset by peer|Broken pipe|Socket Timeout)"
+    r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|collective operation timeout"
+)
+
+
+def is_echo(error_text: str) -> bool:
+    return _ECHO.search(error_text) is not None

@@ -1,0 +1,42 @@
+"""Text from users' programs, made safe for status, Events and terminals."""
+
+import re
+
+_ESCAPE_SEQUENCE = re.compile(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+# Control codes other than tab and newline, marks that reorder text, and halves of surrogate pairs.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CUT = " [...] "
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` bytes of UTF-8. The middle goes, since an error's point is at one of its ends."""
+    data = text.encode(errors="replace")
+    if len(data) <= limit:
+        return text
+    half = (limit - len(_CUT)) // 2
+    return data[:half].decode(errors="ignore") + _CUT + data[-half:].decode(errors="ignore")
+
+
+def last_lines(text: str, limit: int = 2000) -> str:
+    """The printable end of some output: whole lines, in at most `limit` bytes."""
+    kept: list[str] = []
+    for line in reversed(text.replace("\r\n", "\n").rstrip().split("\n")):
+        # A progress bar redraws its line after a carriage return.
+        shown = printable(shorten(line.rpartition("\r")[2], limit // 3)).rstrip()
+        if sum(len(earlier.encode()) + 1 for earlier in kept) + len(shown.encode()) > limit:
+            break
+        kept.append(shown)
+    return "\n".join(reversed(kept)).strip("\n")
+
+
+def name_some(names: list[str], most: int = 3) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
