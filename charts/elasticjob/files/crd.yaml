@@ -1,0 +1,663 @@
+# Made by `make generate` from operator/elasticjob_operator/api. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: elasticjobs.elasticjob.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: elasticjob.dev
+  scope: Namespaced
+  names:
+    kind: ElasticJob
+    plural: elasticjobs
+    singular: elasticjob
+    shortNames:
+    - ejob
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Replicas
+      type: integer
+      jsonPath: .spec.replicas
+    - name: World
+      type: integer
+      jsonPath: .status.rendezvous.worldSize
+    - name: Round
+      type: integer
+      jsonPath: .status.rendezvous.round
+    - name: Restarts
+      type: integer
+      jsonPath: .status.restarts
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    schema:
+      openAPIV3Schema:
+        description: An elastic PyTorch job, which trains on while its pods come and go.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              replicas:
+                description: How many worker pods to run. `kubectl scale` sets it.
+                maximum: 10000
+                minimum: 1
+                type: integer
+              minReplicas:
+                maximum: 10000
+                minimum: 1
+                type: integer
+                description: 'The fewest pods that may train. Absent: every replica is needed, to start and after a loss.'
+              maxReplicas:
+                maximum: 10000
+                minimum: 1
+                type: integer
+                description: 'The most that replicas may be set to. Absent: no limit of the job''s own.'
+              template:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Labels for every worker pod.
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Annotations for every worker pod.
+                    type: object
+                    description: Metadata for every worker pod.
+                    x-kubernetes-preserve-unknown-fields: true
+                  spec:
+                    properties:
+                      containers:
+                        description: The first one trains, unless the annotation elasticjob.dev/container names another.
+                        items:
+                          properties:
+                            name:
+                              description: The container's name.
+                              maxLength: 63
+                              type: string
+                            image:
+                              description: Its image. The training container's needs sh, Python 3.9+ and torch 2.1+.
+                              minLength: 1
+                              type: string
+                            command:
+                              items:
+                                type: string
+                              type: array
+                              description: What it runs, usually torchrun. Without a command, the stock rendezvous handler
+                                is used.
+                            args:
+                              items:
+                                type: string
+                              type: array
+                              description: The command's arguments.
+                            env:
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                              description: Its environment. These come after ours, so they win.
+                            volumeMounts:
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                              description: Its mounts. A memory-backed /dev/shm is added unless one of them is there.
+                            resources:
+                              properties:
+                                limits:
+                                  type: object
+                                  description: The most that the container may use.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                requests:
+                                  type: object
+                                  description: What the scheduler reserves for it.
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              description: Its requests and limits.
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - name
+                          - image
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                      volumes:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                        description: The pod's volumes.
+                    required:
+                    - containers
+                    type: object
+                    description: A pod's spec, with any of its fields. restartPolicy is always Never.
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - spec
+                type: object
+                x-kubernetes-validations:
+                - message: the annotation elasticjob.dev/container names no container of the template
+                  rule: '!has(self.metadata) || !has(self.metadata.annotations) || !(''elasticjob.dev/container'' in self.metadata.annotations)
+                    || self.spec.containers.exists(c, c.name == self.metadata.annotations[''elasticjob.dev/container''])'
+                description: The worker pod. It can be changed only while the job is suspended.
+              nprocPerNode:
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a number from 1 to 4096, or auto, gpu or cpu
+                  rule: 'type(self) == int ? self >= 1 && self <= 4096 : self.matches(''^(auto|gpu|cpu|[1-9][0-9]{0,2})$'')'
+                description: 'Processes in each pod: a number, auto, gpu or cpu. Absent: the command''s own flag, else the
+                  container''s GPU limit, else 1. Frozen.'
+              rejoin:
+                properties:
+                  policy:
+                    default: Always
+                    description: Always replaces a lost worker and admits one that returns. Never does neither, and the job
+                      fails below its minimum; raising replicas still adds pods.
+                    enum:
+                    - Always
+                    - Never
+                    type: string
+                  settleSeconds:
+                    default: 30
+                    description: The longest wait for newcomers that are still starting, so that they enter together.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  cooldownSeconds:
+                    default: 0
+                    description: The least age of a round before newcomers may end it. Managed handler only.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                type: object
+                description: When workers may enter a job that is training.
+                default: {}
+              rendezvous:
+                properties:
+                  backend:
+                    default: Managed
+                    description: Managed hooks our handler into torchrun. C10d keeps PyTorch's stock handler, on our store.
+                      Frozen.
+                    enum:
+                    - Managed
+                    - C10d
+                    type: string
+                  onClosed:
+                    default: Reopen
+                    description: What to do when a stock handler closes the rendezvous before the job has finished.
+                    enum:
+                    - Reopen
+                    - Fail
+                    type: string
+                  timeoutSeconds:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: 'The longest time below the minimum before the job fails. Absent: wait.'
+                  heartbeatTimeoutSeconds:
+                    default: 4
+                    description: A member that is silent for this long leaves the round. After five times as long, its pod
+                      is replaced.
+                    maximum: 3600
+                    minimum: 2
+                    type: integer
+                  coordinator:
+                    properties:
+                      image:
+                        type: string
+                        description: 'An image with sh, Python and torch. Absent: the training container''s.'
+                      resources:
+                        properties:
+                          limits:
+                            type: object
+                            description: The most that the container may use.
+                            x-kubernetes-preserve-unknown-fields: true
+                          requests:
+                            type: object
+                            description: What the scheduler reserves for it.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        description: 'Absent: requests of 50m CPU and 256Mi, and limits of 1 CPU and 1Gi.'
+                        x-kubernetes-preserve-unknown-fields: true
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Labels of the nodes that it may run on, such as those that are not spot machines.
+                      affinity:
+                        type: object
+                        description: Its affinity, as in a pod.
+                        x-kubernetes-preserve-unknown-fields: true
+                      tolerations:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                        description: 'Absent: the template''s.'
+                      priorityClassName:
+                        type: string
+                        description: 'Absent: the template''s.'
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Labels for its pod.
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Annotations for its pod.
+                    type: object
+                    description: The job's coordinator pod. Frozen.
+                type: object
+                description: How workers find each other.
+                default: {}
+              failurePolicy:
+                properties:
+                  maxRestarts:
+                    default: 3
+                    description: How often the job restarts after its own faults. Disruptions and resizes are never counted.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  resetAfterSeconds:
+                    default: 3600
+                    description: This long without a fault refills the budget.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  hangTimeoutSeconds:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: 'A round in which no rank makes progress for this long has a fault. Absent: off. Managed
+                      handler only.'
+                  rules:
+                    items:
+                      properties:
+                        action:
+                          description: FailJob ends the job at once, Ignore restarts it for free, and Count spends one restart.
+                          enum:
+                          - FailJob
+                          - Ignore
+                          - Count
+                          type: string
+                        onExitCodes:
+                          properties:
+                            operator:
+                              description: Whether the rule matches the listed codes, or all others.
+                              enum:
+                              - In
+                              - NotIn
+                              type: string
+                            values:
+                              description: Exit codes of the script itself. A process that signal N killed counts as 128+N.
+                              items:
+                                maximum: 255
+                                minimum: 1
+                                type: integer
+                              maxItems: 255
+                              minItems: 1
+                              type: array
+                          required:
+                          - operator
+                          - values
+                          type: object
+                          description: The exit codes that the rule is for.
+                      required:
+                      - action
+                      - onExitCodes
+                      type: object
+                    maxItems: 20
+                    type: array
+                    description: The first rule that matches a fault's exit code decides. With none, the fault is counted.
+                type: object
+                description: What happens when the job itself is at fault.
+                default: {}
+              suspend:
+                default: false
+                description: True removes the job's pods. False starts it again, and the script resumes from its checkpoint.
+                type: boolean
+              activeDeadlineSeconds:
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+                description: The job fails this long after it started or was last resumed.
+              ttlSecondsAfterFinished:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: 'The job and its pods are deleted this long after it has finished. Absent: they stay.'
+            required:
+            - replicas
+            - template
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .minReplicas
+              message: minReplicas must not be above maxReplicas
+              rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
+            - fieldPath: .replicas
+              message: replicas must not be below minReplicas
+              rule: '!has(self.minReplicas) || self.replicas >= self.minReplicas'
+            - fieldPath: .replicas
+              message: replicas must not be above maxReplicas
+              rule: '!has(self.maxReplicas) || self.replicas <= self.maxReplicas'
+            - fieldPath: .template
+              message: can be changed only while the job is suspended
+              rule: oldSelf.suspend || self.template == oldSelf.template
+            - fieldPath: .nprocPerNode
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.nprocPerNode) == has(oldSelf.nprocPerNode) && (!has(self.nprocPerNode) || self.nprocPerNode ==
+                oldSelf.nprocPerNode)
+            - fieldPath: .rendezvous.backend
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.rendezvous.backend) == has(oldSelf.rendezvous.backend) && (!has(self.rendezvous.backend) || self.rendezvous.backend
+                == oldSelf.rendezvous.backend)
+            - fieldPath: .rendezvous.coordinator
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.rendezvous.coordinator) == has(oldSelf.rendezvous.coordinator) && (!has(self.rendezvous.coordinator)
+                || self.rendezvous.coordinator == oldSelf.rendezvous.coordinator)
+            description: The job that you want.
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status is about.
+              phase:
+                description: For display only. Programs should read the conditions.
+                enum:
+                - Pending
+                - Running
+                - Resizing
+                - Restarting
+                - Waiting
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              startTime:
+                format: date-time
+                type: string
+                description: When the job started or was last resumed.
+              completionTime:
+                format: date-time
+                type: string
+                description: When it succeeded or failed.
+              replicas:
+                description: The number of worker pods that are wanted and have not ended.
+                type: integer
+              selector:
+                type: string
+                description: Selects the worker pods, for autoscalers.
+              restarts:
+                description: How much of failurePolicy.maxRestarts is spent.
+                type: integer
+              rendezvous:
+                properties:
+                  endpoint:
+                    type: string
+                    description: The address of the job's c10d store.
+                  handler:
+                    type: string
+                    description: 'The handler really in use: Managed or C10d.'
+                  round:
+                    description: The number of the latest round. It never goes back.
+                    type: integer
+                  worldSize:
+                    description: The number of processes in that round.
+                    type: integer
+                  members:
+                    description: 'Its pods in rank order: the first 64.'
+                    items:
+                      properties:
+                        pod:
+                          description: The pod's name.
+                          type: string
+                        ranks:
+                          description: Its global ranks, such as 0 or 8-15.
+                          type: string
+                      required:
+                      - pod
+                      - ranks
+                      type: object
+                    type: array
+                  waiting:
+                    description: 'Pods that are not training, and why: the first 64.'
+                    items:
+                      properties:
+                        pod:
+                          description: The pod's name.
+                          type: string
+                        reason:
+                          description: Why it is not training, in one word.
+                          type: string
+                        message:
+                          description: The same for people.
+                          type: string
+                      required:
+                      - pod
+                      - reason
+                      - message
+                      type: object
+                    type: array
+                  lastClosed:
+                    properties:
+                      time:
+                        description: When we found out.
+                        format: date-time
+                        type: string
+                      by:
+                        type: string
+                        description: The pod that closed it or gave up. Absent if no pod could be shown to have done so.
+                      round:
+                        description: The last round before it.
+                        type: integer
+                      reason:
+                        description: JoinTimeout, RestartsExhausted, Terminated, Finished, AgentError or Unknown.
+                        type: string
+                      message:
+                        description: What happened, with the script's error if there was one.
+                        type: string
+                      action:
+                        description: What we did about it.
+                        enum:
+                        - Reopened
+                        - KeptOpen
+                        - JobFailed
+                        - JobFinished
+                        type: string
+                    required:
+                    - time
+                    - round
+                    - reason
+                    - message
+                    - action
+                    type: object
+                    description: The last time that a worker closed the rendezvous, gave up on it, or met it closed.
+                type: object
+                description: Who trains and who waits.
+              lastFailure:
+                properties:
+                  time:
+                    description: When we found out.
+                    format: date-time
+                    type: string
+                  pod:
+                    description: The pod that failed first.
+                    type: string
+                  rank:
+                    type: integer
+                    description: The global rank that failed first, where it is known.
+                  round:
+                    type: integer
+                    description: The round that it ended.
+                  reason:
+                    description: A known cause from the troubleshooting page, or else ScriptError or Killed.
+                    type: string
+                  exitCode:
+                    type: integer
+                    description: The process's exit code, or 128+N if signal N killed it.
+                  signal:
+                    type: string
+                    description: The name of that signal.
+                  message:
+                    description: The end of its traceback or error output; for a hang, the ranks' stacks.
+                    type: string
+                  advice:
+                    type: string
+                    description: What to do about a known cause.
+                required:
+                - time
+                - pod
+                - reason
+                - message
+                type: object
+                description: The job's latest own fault. It outlives the pod.
+              history:
+                description: The last 20 rounds.
+                items:
+                  properties:
+                    round:
+                      description: The round's number.
+                      type: integer
+                    time:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    cause:
+                      description: Started, ScaledUp, ScaledDown, PodLost, PodJoined, Fault or Restarted.
+                      type: string
+                    pods:
+                      description: The number of its pods.
+                      type: integer
+                    worldSize:
+                      description: The number of its processes.
+                      type: integer
+                  required:
+                  - round
+                  - time
+                  - cause
+                  - pods
+                  - worldSize
+                  type: object
+                type: array
+              conditions:
+                description: The job's state, for `kubectl wait` and other programs.
+                items:
+                  properties:
+                    type:
+                      description: Running, Resizing, Degraded, RendezvousClosed, Suspended, Succeeded or Failed.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: The same for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it is about.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              ledger:
+                properties:
+                  nextPodIndex:
+                    description: The number in the next worker's name.
+                    type: integer
+                  workers:
+                    description: The numbers of the workers that the job wants.
+                    type: string
+                  unborn:
+                    description: Those of them that have not been seen yet.
+                    type: string
+                  joined:
+                    description: Those of them that have reached the rendezvous.
+                    type: string
+                  replicas:
+                    description: The replica count that was last acted on.
+                    type: integer
+                  templateDigest:
+                    description: Of the template that those workers were made from.
+                    type: string
+                  coordinator:
+                    description: The number in the coordinator's name.
+                    type: integer
+                  coordinatorSeen:
+                    description: Whether that pod has been seen.
+                    type: boolean
+                  inheritedBelow:
+                    description: Workers with lower numbers were made under an earlier coordinator.
+                    type: integer
+                  reopened:
+                    description: How many of this coordinator's closures have been dealt with.
+                    type: integer
+                  judgedRound:
+                    description: Faults up to this round have been dealt with.
+                    type: integer
+                  judgedBelow:
+                    description: Workers with lower numbers share one fault, if they fail without joining.
+                    type: integer
+                  setbacks:
+                    description: How often, since the last round began, a new pod has ended without training.
+                    type: integer
+                  holdUntil:
+                    format: date-time
+                    type: string
+                    description: No pod is made before this time.
+                type: object
+                description: The operator's own notes, which let it stop between any two writes. Not for other programs.
+            type: object
+            description: The job as it is.
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 48
+          message: metadata.name may have at most 48 characters, since pod names are made from it
+        - rule: self.metadata.name.matches('^[a-z][-a-z0-9]*$')
+          message: metadata.name must start with a letter and hold no dots, since a Service is named after it

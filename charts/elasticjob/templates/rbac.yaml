@@ -1,0 +1,45 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "elasticjob.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+{{- range $namespace := .Values.watchNamespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (eq $namespace "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- include "elasticjob.metadata" $ | nindent 2 }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+{{ include "elasticjob.rules" $ }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include "elasticjob.metadata" $ | nindent 2 }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.Release.Name }}-operator}
+{{ include "elasticjob.subjects" $ }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ .Release.Name }}-create-key
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "elasticjob.labels" . | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ .Release.Name }}-create-key
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "elasticjob.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}-create-key}
+{{ include "elasticjob.subjects" . }}

@@ -1,0 +1,47 @@
+image:
+  # No image is published: build images/operator/Dockerfile, push it, and name it here.
+  repository: localhost/elasticjob-operator
+  tag: dev
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The namespaces whose jobs are run. Empty means all; otherwise the operator has rights only in these.
+watchNamespaces: []
+
+crd:
+  # The CRD is a template, so upgrades update it. Uninstalling leaves it, and with it every job.
+  install: true
+
+rbac:
+  # Let the built-in view, edit and admin roles cover ElasticJobs.
+  aggregate: true
+
+networkPolicy:
+  # Admit only a job's own pods and the operator to its coordinator.
+  enabled: true
+  # The addresses of your nodes. Without them, the coordinator of a hostNetwork job admits everybody.
+  nodeCIDRs: []
+
+logLevel: info
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {cpu: "1", memory: 512Mi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+affinity: {}
+# Leave a dead node sooner than the default five minutes.
+tolerations:
+- {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+- {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}

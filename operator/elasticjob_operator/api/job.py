@@ -1,0 +1,40 @@
+"""The resource as a whole."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from elasticjob_operator.api import names
+from elasticjob_operator.api.base import Model
+from elasticjob_operator.api.spec import Spec
+from elasticjob_operator.api.status import Status
+
+
+class Metadata(Model):
+    name: str
+    namespace: str
+    uid: str
+    generation: int = 1
+    resource_version: str = "0"
+    deletion_timestamp: datetime | None = None
+
+
+class Job(Model):
+    metadata: Metadata
+    spec: Spec
+    status: Status = Field(default_factory=Status)
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def host(self) -> str:
+        return names.host(self.name, self.metadata.namespace)
+
+    @property
+    def runtime_name(self) -> str:
+        return names.runtime(self.name, self.metadata.uid)
+
+    def worker_name(self, index: int) -> str:
+        return names.pod(self.name, names.WORKER, index)

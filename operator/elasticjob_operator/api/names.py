@@ -1,0 +1,34 @@
+"""Fixed names, and the names of what a job owns."""
+
+GROUP = "elasticjob.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "ElasticJob"
+PLURAL = "elasticjobs"
+
+JOB_LABEL = f"{GROUP}/job"
+UID_LABEL = f"{GROUP}/job-uid"
+ROLE_LABEL = f"{GROUP}/role"
+CONTAINER_ANNOTATION = f"{GROUP}/container"
+DIGEST_ANNOTATION = f"{GROUP}/operator-digest"
+WORKER, COORDINATOR = "worker", "coordinator"
+
+# Leaves room for "-worker-" and seven digits in a hostname, which NCCL needs to be unique.
+MAX_NAME_LENGTH = 48
+
+
+def pod(job: str, role: str, index: int) -> str:
+    return f"{job}-{role}-{index}"
+
+
+def service(job: str) -> str:
+    return f"{job}-rendezvous"
+
+
+def host(job: str, namespace: str) -> str:
+    return f"{service(job)}.{namespace}.svc"
+
+
+def runtime(job: str, uid: str) -> str:
+    """Of the ConfigMap, the Secret and the NetworkPolicy. A job that is made again never meets the old ones."""
+    return f"{job}-runtime-{uid[:8]}"

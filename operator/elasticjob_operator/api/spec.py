@@ -1,0 +1,161 @@
+"""What a user asks for."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, WithJsonSchema
+
+from elasticjob.protocol import DEFAULT_HEARTBEAT_TIMEOUT
+from elasticjob.settings import MAX_PODS, MAX_PROCS
+from elasticjob_operator.api.base import Int32, Model, Object, rule, validations
+from elasticjob_operator.api.template import PodTemplate, Resources
+
+PodCount = Annotated[int, Field(ge=1, le=MAX_PODS)]
+Seconds = Annotated[Int32, Field(ge=0)]
+PositiveSeconds = Annotated[Int32, Field(ge=1)]
+ProcessCount = Annotated[
+    int | str,
+    WithJsonSchema(
+        {
+            "x-kubernetes-int-or-string": True,
+            **validations(
+                rule(
+                    f"type(self) == int ? self >= 1 && self <= {MAX_PROCS} "
+                    ": self.matches('^(auto|gpu|cpu|[1-9][0-9]{0,2})$')",
+                    f"must be a number from 1 to {MAX_PROCS}, or auto, gpu or cpu",
+                )
+            ),
+        }
+    ),
+]
+
+
+class Rejoin(Model):
+    policy: Literal["Always", "Never"] = "Always"
+    """Always replaces a lost worker and admits one that returns. Never does neither, and the job fails below its
+    minimum; raising replicas still adds pods."""
+    settle_seconds: Seconds = 30
+    """The longest wait for newcomers that are still starting, so that they enter together."""
+    cooldown_seconds: Seconds = 0
+    """The least age of a round before newcomers may end it. Managed handler only."""
+
+
+class Coordinator(Model):
+    image: str | None = None
+    """An image with sh, Python and torch. Absent: the training container's."""
+    resources: Resources | None = None
+    """Absent: requests of 50m CPU and 256Mi, and limits of 1 CPU and 1Gi."""
+    node_selector: dict[str, str] | None = None
+    """Labels of the nodes that it may run on, such as those that are not spot machines."""
+    affinity: Object | None = None
+    """Its affinity, as in a pod."""
+    tolerations: list[Object] | None = None
+    """Absent: the template's."""
+    priority_class_name: str | None = None
+    """Absent: the template's."""
+    labels: dict[str, str] | None = None
+    """Labels for its pod."""
+    annotations: dict[str, str] | None = None
+    """Annotations for its pod."""
+
+
+class Rendezvous(Model):
+    backend: Literal["Managed", "C10d"] = "Managed"
+    """Managed hooks our handler into torchrun. C10d keeps PyTorch's stock handler, on our store. Frozen."""
+    on_closed: Literal["Reopen", "Fail"] = "Reopen"
+    """What to do when a stock handler closes the rendezvous before the job has finished."""
+    timeout_seconds: PositiveSeconds | None = None
+    """The longest time below the minimum before the job fails. Absent: wait."""
+    heartbeat_timeout_seconds: Annotated[int, Field(ge=2, le=3600)] = int(DEFAULT_HEARTBEAT_TIMEOUT)
+    """A member that is silent for this long leaves the round. After five times as long, its pod is replaced."""
+    coordinator: Coordinator = Field(default_factory=Coordinator)
+    """The job's coordinator pod. Frozen."""
+
+
+class ExitCodes(Model):
+    operator: Literal["In", "NotIn"]
+    """Whether the rule matches the listed codes, or all others."""
+    values: list[Annotated[int, Field(ge=1, le=255)]] = Field(min_length=1, max_length=255)
+    """Exit codes of the script itself. A process that signal N killed counts as 128+N."""
+
+
+class FailureRule(Model):
+    action: Literal["FailJob", "Ignore", "Count"]
+    """FailJob ends the job at once, Ignore restarts it for free, and Count spends one restart."""
+    on_exit_codes: ExitCodes
+    """The exit codes that the rule is for."""
+
+
+class FailurePolicy(Model):
+    max_restarts: Annotated[Int32, Field(ge=0)] = 3
+    """How often the job restarts after its own faults. Disruptions and resizes are never counted."""
+    reset_after_seconds: PositiveSeconds = 3600
+    """This long without a fault refills the budget."""
+    hang_timeout_seconds: PositiveSeconds | None = None
+    """A round in which no rank makes progress for this long has a fault. Absent: off. Managed handler only."""
+    rules: list[FailureRule] | None = Field(default=None, max_length=20)
+    """The first rule that matches a fault's exit code decides. With none, the fault is counted."""
+
+
+def _frozen(path: str) -> Object:
+    """On the spec itself, since a field's own rule is not run when the field is added or removed."""
+    new, old = f"self.{path}", f"oldSelf.{path}"
+    expression = f"has({new}) == has({old}) && (!has({new}) || {new} == {old})"
+    return rule(expression, "cannot be changed; delete the job and apply it again", f".{path}")
+
+
+class Spec(Model):
+    model_config = ConfigDict(
+        json_schema_extra=validations(
+            rule(
+                "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
+                "minReplicas must not be above maxReplicas",
+                ".minReplicas",
+            ),
+            rule(
+                "!has(self.minReplicas) || self.replicas >= self.minReplicas",
+                "replicas must not be below minReplicas",
+                ".replicas",
+            ),
+            rule(
+                "!has(self.maxReplicas) || self.replicas <= self.maxReplicas",
+                "replicas must not be above maxReplicas",
+                ".replicas",
+            ),
+            rule(
+                "oldSelf.suspend || self.template == oldSelf.template",
+                "can be changed only while the job is suspended",
+                ".template",
+            ),
+            _frozen("nprocPerNode"),
+            _frozen("rendezvous.backend"),
+            _frozen("rendezvous.coordinator"),
+        )
+    )
+
+    replicas: PodCount
+    """How many worker pods to run. `kubectl scale` sets it."""
+    min_replicas: PodCount | None = None
+    """The fewest pods that may train. Absent: every replica is needed, to start and after a loss."""
+    max_replicas: PodCount | None = None
+    """The most that replicas may be set to. Absent: no limit of the job's own."""
+    template: PodTemplate
+    """The worker pod. It can be changed only while the job is suspended."""
+    nproc_per_node: ProcessCount | None = None
+    """Processes in each pod: a number, auto, gpu or cpu. Absent: the command's own flag, else the container's GPU
+    limit, else 1. Frozen."""
+    rejoin: Rejoin = Field(default_factory=Rejoin)
+    """When workers may enter a job that is training."""
+    rendezvous: Rendezvous = Field(default_factory=Rendezvous)
+    """How workers find each other."""
+    failure_policy: FailurePolicy = Field(default_factory=FailurePolicy)
+    """What happens when the job itself is at fault."""
+    suspend: bool = False
+    """True removes the job's pods. False starts it again, and the script resumes from its checkpoint."""
+    active_deadline_seconds: PositiveSeconds | None = None
+    """The job fails this long after it started or was last resumed."""
+    ttl_seconds_after_finished: Seconds | None = None
+    """The job and its pods are deleted this long after it has finished. Absent: they stay."""
+
+    @property
+    def minimum(self) -> int:
+        return self.min_replicas or self.replicas

@@ -1,0 +1,174 @@
+"""What the operator reports, and what it must remember between two passes."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from elasticjob_operator.api.base import Model
+from elasticjob_operator.api.indexes import Indexes
+
+MAX_LISTED_PODS = 64
+MAX_HISTORY = 20
+
+ConditionStatus = Literal["True", "False", "Unknown"]
+ClosingAction = Literal["Reopened", "KeptOpen", "JobFailed", "JobFinished"]
+Phase = Literal["Pending", "Running", "Resizing", "Restarting", "Waiting", "Suspended", "Succeeded", "Failed"]
+
+
+class MemberStatus(Model):
+    pod: str
+    """The pod's name."""
+    ranks: str
+    """Its global ranks, such as 0 or 8-15."""
+
+
+class WaitingPod(Model):
+    pod: str
+    """The pod's name."""
+    reason: str
+    """Why it is not training, in one word."""
+    message: str
+    """The same for people."""
+
+
+class LastClosed(Model):
+    time: datetime
+    """When we found out."""
+    by: str | None = None
+    """The pod that closed it or gave up. Absent if no pod could be shown to have done so."""
+    round: int
+    """The last round before it."""
+    reason: str
+    """JoinTimeout, RestartsExhausted, Terminated, Finished, AgentError or Unknown."""
+    message: str
+    """What happened, with the script's error if there was one."""
+    action: ClosingAction
+    """What we did about it."""
+
+
+class RendezvousStatus(Model):
+    endpoint: str | None = None
+    """The address of the job's c10d store."""
+    handler: str | None = None
+    """The handler really in use: Managed or C10d."""
+    round: int = 0
+    """The number of the latest round. It never goes back."""
+    world_size: int = 0
+    """The number of processes in that round."""
+    members: list[MemberStatus] = Field(default_factory=list)
+    """Its pods in rank order: the first 64."""
+    waiting: list[WaitingPod] = Field(default_factory=list)
+    """Pods that are not training, and why: the first 64."""
+    last_closed: LastClosed | None = None
+    """The last time that a worker closed the rendezvous, gave up on it, or met it closed."""
+
+
+class LastFailure(Model):
+    time: datetime
+    """When we found out."""
+    pod: str
+    """The pod that failed first."""
+    rank: int | None = None
+    """The global rank that failed first, where it is known."""
+    round: int | None = None
+    """The round that it ended."""
+    reason: str
+    """A known cause from the troubleshooting page, or else ScriptError or Killed."""
+    exit_code: int | None = None
+    """The process's exit code, or 128+N if signal N killed it."""
+    signal: str | None = None
+    """The name of that signal."""
+    message: str
+    """The end of its traceback or error output; for a hang, the ranks' stacks."""
+    advice: str | None = None
+    """What to do about a known cause."""
+
+
+class HistoryEntry(Model):
+    round: int
+    """The round's number."""
+    time: datetime
+    """When it began."""
+    cause: str
+    """Started, ScaledUp, ScaledDown, PodLost, PodJoined, Fault or Restarted."""
+    pods: int
+    """The number of its pods."""
+    world_size: int
+    """The number of its processes."""
+
+
+class Condition(Model):
+    type: str
+    """Running, Resizing, Degraded, RendezvousClosed, Suspended, Succeeded or Failed."""
+    status: ConditionStatus
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """The same for people."""
+    last_transition_time: datetime
+    """When its status last changed."""
+    observed_generation: int
+    """The generation of the spec that it is about."""
+
+
+class Ledger(Model):
+    next_pod_index: int = 0
+    """The number in the next worker's name."""
+    workers: Indexes = frozenset()
+    """The numbers of the workers that the job wants."""
+    unborn: Indexes = frozenset()
+    """Those of them that have not been seen yet."""
+    joined: Indexes = frozenset()
+    """Those of them that have reached the rendezvous."""
+    replicas: int = 0
+    """The replica count that was last acted on."""
+    template_digest: str = ""
+    """Of the template that those workers were made from."""
+    coordinator: int = 0
+    """The number in the coordinator's name."""
+    coordinator_seen: bool = False
+    """Whether that pod has been seen."""
+    inherited_below: int = 0
+    """Workers with lower numbers were made under an earlier coordinator."""
+    reopened: int = 0
+    """How many of this coordinator's closures have been dealt with."""
+    judged_round: int = 0
+    """Faults up to this round have been dealt with."""
+    judged_below: int = 0
+    """Workers with lower numbers share one fault, if they fail without joining."""
+    setbacks: int = 0
+    """How often, since the last round began, a new pod has ended without training."""
+    hold_until: datetime | None = None
+    """No pod is made before this time."""
+
+
+class Status(Model):
+    observed_generation: int | None = None
+    """The generation of the spec that this status is about."""
+    phase: Phase = "Pending"
+    """For display only. Programs should read the conditions."""
+    start_time: datetime | None = None
+    """When the job started or was last resumed."""
+    completion_time: datetime | None = None
+    """When it succeeded or failed."""
+    replicas: int = 0
+    """The number of worker pods that are wanted and have not ended."""
+    selector: str | None = None
+    """Selects the worker pods, for autoscalers."""
+    restarts: int = 0
+    """How much of failurePolicy.maxRestarts is spent."""
+    rendezvous: RendezvousStatus = Field(default_factory=RendezvousStatus)
+    """Who trains and who waits."""
+    last_failure: LastFailure | None = None
+    """The job's latest own fault. It outlives the pod."""
+    history: list[HistoryEntry] = Field(default_factory=list)
+    """The last 20 rounds."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """The job's state, for `kubectl wait` and other programs."""
+    ledger: Ledger = Field(default_factory=Ledger)
+    """The operator's own notes, which let it stop between any two writes. Not for other programs."""

@@ -1,0 +1,1 @@
+"""The outer layer: watches, the cache, connections to coordinators, and every write."""

@@ -1,0 +1,91 @@
+"""Creates what a plan asks for."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
+from typing import TypeVar
+
+from elasticjob_operator.api import names
+from elasticjob_operator.api.base import Object
+from elasticjob_operator.api.job import Job
+from elasticjob_operator.controller.bundle import runtime_files
+from elasticjob_operator.controller.kube import ApiError, Kube, path
+from elasticjob_operator.policy.decide import Plan
+from elasticjob_operator.resources import support
+from elasticjob_operator.resources.common import Config
+from elasticjob_operator.resources.coordinator import coordinator_pod
+from elasticjob_operator.resources.worker import worker_pod
+
+_LARGEST_BATCH = 32
+T = TypeVar("T")
+
+
+class Refused(Exception):
+    """The user, or the cluster's administrator, has to change something."""
+
+
+class NotYet(Exception):
+    """An earlier job of the same name still has to be collected."""
+
+
+async def in_growing_batches(items: Sequence[T], act: Callable[[T], Awaitable[None]]) -> None:
+    """A full quota then costs one small batch of failures, not one for each pod."""
+    size = 1
+    while items:
+        outcomes = await asyncio.gather(*map(act, items[:size]), return_exceptions=True)
+        for outcome in outcomes:
+            if outcome is not None:
+                raise outcome
+        items, size = items[size:], min(2 * size, _LARGEST_BATCH)
+
+
+async def _create(kube: Kube, body: Object) -> Object | None:
+    try:
+        return await kube.create(body)
+    except ApiError as error:
+        if error.code in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.CONFLICT, HTTPStatus.UNAUTHORIZED):
+            raise
+        raise Refused(f"{body['kind']} {body['metadata']['name']} was refused: {error}") from error
+
+
+async def _exists(kube: Kube, body: Object) -> bool:
+    ours = body["metadata"]
+    found = await kube.call_if_there("GET", path(body["kind"], ours["namespace"], ours["name"]))
+    if found is None:
+        return False
+    theirs = found["metadata"]
+    if theirs.get("labels", {}).get(names.UID_LABEL) == ours["labels"][names.UID_LABEL]:
+        return True
+    if any(owner["kind"] == names.KIND for owner in theirs.get("ownerReferences", [])):
+        raise NotYet
+    raise Refused(f"{body['kind']} {ours['name']} exists and is not this job's. Delete it, or rename the job")
+
+
+async def ensure_support(kube: Kube, job: Job, config: Config) -> None:
+    """Before any pod: a name that is looked up too early stays unknown in DNS caches for half a minute."""
+    for body in [support.rendezvous_service(job), *([support.network_policy(job, config)] * config.network_policy)]:
+        if not await _exists(kube, body):
+            await _create(kube, body)
+    config_map = support.runtime_config_map(job, runtime_files())
+    if not await _exists(kube, config_map):  # which stands for the Secret too: we may not read those
+        await _create(kube, support.token_secret(job, config))
+        await _create(kube, config_map)
+
+
+async def create_pods(kube: Kube, job: Job, plan: Plan, config: Config, on_created: Callable[[Object], object]) -> None:
+    async def create(build: Callable[[], Object]) -> None:
+        try:
+            body = build()
+        except (TypeError, AttributeError) as error:  # the CRD does not know the types of most of a pod's fields
+            raise Refused(f"spec.template is not a valid pod template: {error}") from error
+        created = await _create(kube, body)
+        if created:
+            on_created(created)
+        elif not await _exists(kube, body):
+            raise NotYet
+
+    if (number := plan.create_coordinator) is not None:
+        await create(lambda: coordinator_pod(job, number, plan.avoid_nodes, config))
+    await in_growing_batches(
+        plan.create_workers, lambda index: create(lambda: worker_pod(job, index, plan.avoid_nodes))
+    )

@@ -1,0 +1,85 @@
+"""The operator's connection to one coordinator: intent goes out, and views come in."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from elasticjob import wire
+from elasticjob.protocol import VERSION, Beat, Hello, Intent, Refusal, View
+from elasticjob.settings import CONTROL_PORT
+from elasticjob_operator.policy.draft import Outage
+
+_CONNECT_SECONDS = 2.0
+_RETRY_SECONDS = (0.1,) * 100 + (1.0,)
+
+
+class Link:
+    def __init__(self, pod_uid: str, address: str, token: str, intent: Intent, on_change: Callable[[], None]) -> None:
+        self.pod_uid = pod_uid
+        self.view: View | None = None
+        self.outage: Outage | None = Outage(datetime.now(UTC), was_up=False)
+        self._address = address
+        self._hello = Hello(VERSION, token)
+        self._intent = intent
+        self._on_change = on_change
+        self._writer: asyncio.StreamWriter | None = None
+        self._failures = 0
+        self._task = asyncio.create_task(self._stay_connected())
+
+    def close(self) -> None:
+        self._task.cancel()
+
+    def tell(self, intent: Intent) -> None:
+        if intent != self._intent:
+            self._intent = intent
+            self._send(intent)
+
+    def _send(self, message: object) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(wire.encode(message))
+
+    async def _stay_connected(self) -> None:
+        while True:
+            try:
+                await self._converse()
+            except (OSError, EOFError, ValueError) as error:
+                self._note_outage(str(error) or type(error).__name__)
+            await asyncio.sleep(_RETRY_SECONDS[min(self._failures, len(_RETRY_SECONDS) - 1)])
+            self._failures += 1
+
+    def _note_outage(self, error: str) -> None:
+        before = self.outage
+        self.view = None
+        self.outage = Outage(before.since, before.was_up, error) if before else Outage(datetime.now(UTC), True, error)
+        if self.outage != before:
+            self._on_change()
+
+    async def _converse(self) -> None:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            reader, writer = await asyncio.open_connection(self._address, CONTROL_PORT, limit=wire.MAX_OPERATOR_BYTES)
+        self._writer = writer
+        beating = asyncio.create_task(self._beat())
+        try:
+            self._send(self._hello)
+            self._send(self._intent)
+            while True:
+                async with asyncio.timeout(self._intent.heartbeat_timeout):
+                    line = await reader.readline()
+                if not line:
+                    raise EOFError("the connection was closed")
+                self._hear(wire.decode(line, Beat, View, Refusal))
+        finally:
+            beating.cancel()
+            writer.transport.abort()
+
+    def _hear(self, message: object) -> None:
+        if isinstance(message, Refusal):
+            raise ConnectionRefusedError(message.reason)
+        if isinstance(message, View):
+            self.view, self.outage, self._failures = message, None, 0
+            self._on_change()
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._intent.heartbeat_timeout / 3, 20))
+            self._send(Beat())

@@ -1,0 +1,95 @@
+"""The kopf operator. Its handlers only pass what they see to each job's reconciler, and write nothing."""
+
+import functools
+from typing import Any
+
+import kopf
+
+from elasticjob_operator.api import names
+from elasticjob_operator.api.base import Object
+from elasticjob_operator.controller.kube import Kube
+from elasticjob_operator.controller.reconciler import Reconciler
+from elasticjob_operator.resources.common import Config
+
+Key = tuple[str, str]
+
+
+class MissingCrd(Exception):
+    pass
+
+
+class Jobs:
+    def __init__(self, kube: Kube, config: Config) -> None:
+        self._kube, self._config = kube, config
+        self._reconcilers: dict[Key, Reconciler] = {}
+
+    async def on_job(self, event: Any, **_: Any) -> None:
+        body = event["object"]
+        key, uid = (body["metadata"]["namespace"], body["metadata"]["name"]), body["metadata"]["uid"]
+        known = self._reconcilers.get(key)
+        if event["type"] == "DELETED":
+            self._forget(key, uid)
+        elif known and known.uid == uid:
+            known.on_job(body)
+        elif known is None or known.is_older_than(body):
+            if known:
+                known.close()
+            self._reconcilers[key] = Reconciler(
+                self._kube, self._config, body, functools.partial(self._forget, key, uid)
+            )
+
+    async def on_pod(self, event: Any, **_: Any) -> None:
+        if reconciler := self._owner_of(event["object"]):
+            reconciler.on_pod(event["object"], deleted=event["type"] == "DELETED")
+
+    async def on_service(self, event: Any, **_: Any) -> None:
+        if event["type"] == "DELETED" and (reconciler := self._owner_of(event["object"])):
+            reconciler.on_service_deleted()
+
+    def _owner_of(self, body: Object) -> Reconciler | None:
+        metadata = body["metadata"]
+        return self._reconcilers.get((metadata["namespace"], metadata.get("labels", {}).get(names.JOB_LABEL, "")))
+
+    def _forget(self, key: Key, uid: str) -> None:
+        if key in self._reconcilers and self._reconcilers[key].uid == uid:
+            self._reconcilers.pop(key).close()
+
+    def close(self) -> None:
+        for reconciler in self._reconcilers.values():
+            reconciler.close()
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.scanning.disabled = True  # it would need the right to watch namespaces and CRDs
+    settings.posting.enabled = False
+    settings.watching.server_timeout, settings.watching.client_timeout = 300, 310
+    settings.watching.connect_timeout = 10
+    settings.watching.chunk_size = 500
+    settings.watching.reconnect_backoff = 0.5
+    settings.networking.error_backoffs = [1] * 30 + [5] * 120  # ride out the API server's absence
+    for plural in ("pods", "services"):
+        settings.watching.label_selectors["", "v1", plural] = names.JOB_LABEL
+    return settings
+
+
+async def run(kube: Kube, config: Config, namespaces: list[str], health_port: int | None) -> None:
+    if await kube.call_if_there("GET", f"/apis/{names.API_VERSION}") is None:
+        raise MissingCrd(f"the CRD {names.PLURAL}.{names.GROUP} is not installed")
+    jobs, registry = Jobs(kube, config), kopf.OperatorRegistry()
+    kopf.on.login(registry=registry)(kopf.login_with_service_account)
+    kopf.on.login(registry=registry)(kopf.login_with_kubeconfig)
+    kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)(jobs.on_job)
+    kopf.on.event("", "v1", "pods", registry=registry)(jobs.on_pod)
+    kopf.on.event("", "v1", "services", registry=registry)(jobs.on_service)
+    try:
+        await kopf.operator(
+            registry=registry,
+            settings=_settings(),
+            standalone=True,
+            clusterwide=not namespaces,
+            namespaces=namespaces,
+            liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
+        )
+    finally:
+        jobs.close()

@@ -1,0 +1,196 @@
+"""Looks after one job. Each has a task of its own, so a bad or slow job never holds up another."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from elasticjob_operator.api import names
+from elasticjob_operator.api.base import Object
+from elasticjob_operator.api.job import Job
+from elasticjob_operator.controller import creation
+from elasticjob_operator.controller.cache import PodCache, version_of
+from elasticjob_operator.controller.kube import ApiError, Kube, path
+from elasticjob_operator.controller.link import Link
+from elasticjob_operator.policy.decide import Plan, decide
+from elasticjob_operator.policy.draft import Seen
+from elasticjob_operator.policy.pods import Pod
+from elasticjob_operator.resources.common import Config
+from elasticjob_operator.resources.events import event
+
+_RESYNC_SECONDS = 300
+_RETRY_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
+_LOG_LINES, _LOG_BYTES = 200, 256 * 1024
+_LOG_SECONDS = 3
+log = logging.getLogger(__name__)
+
+
+class Reconciler:
+    def __init__(self, kube: Kube, config: Config, body: Object, on_gone: Callable[[], None]) -> None:
+        self._kube, self._config, self._body, self._on_gone = kube, config, body, on_gone
+        self.uid: str = body["metadata"]["uid"]
+        self._namespace, self._name = body["metadata"]["namespace"], body["metadata"]["name"]
+        self._cache = PodCache()
+        self._link: Link | None = None
+        self._logs: dict[str, str] = {}
+        self._refusal = ""
+        self._resync_at = 0.0
+        self._support_checked = False
+        self._woken = asyncio.Event()
+        self._task = asyncio.create_task(self._run())
+
+    def is_older_than(self, body: Object) -> bool:
+        return version_of(self._body) < version_of(body)
+
+    def on_job(self, body: Object) -> None:
+        if self.is_older_than(body):
+            self._body = body
+            self._woken.set()
+
+    def on_pod(self, body: Object, deleted: bool = False) -> None:
+        if self._cache.put(body, deleted):
+            self._woken.set()
+
+    def on_service_deleted(self) -> None:
+        self._support_checked = False
+        self._woken.set()
+
+    def close(self) -> None:
+        self._task.cancel()
+        self._drop_link()
+
+    async def _run(self) -> None:
+        failures = 0
+        while True:
+            self._woken.clear()
+            try:
+                delay = await self._reconcile()
+                failures = 0
+            except Exception as error:
+                delay = _RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)]
+                failures += 1
+                self._note(error)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), delay)
+
+    def _note(self, error: Exception) -> None:
+        if isinstance(error, creation.Refused):
+            self._refusal = str(error)
+        elif isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT:
+            self._resync_at = min(self._resync_at, time.monotonic() + 1)  # unless the watch catches up first
+        elif not isinstance(error, creation.NotYet):
+            self._resync_at = 0.0  # a write may have gone through unanswered
+            expected = isinstance(error, ApiError | OSError)
+            log.warning("%s/%s: %r", self._namespace, self._name, error, exc_info=None if expected else error)
+
+    async def _reconcile(self) -> float:
+        """Returns the seconds until the next pass, if nothing happens sooner."""
+        if time.monotonic() >= self._resync_at and not await self._resync():
+            self._on_gone()
+            return _RESYNC_SECONDS
+        job = Job.model_validate(self._body)
+        if job.metadata.deletion_timestamp:
+            return _RESYNC_SECONDS
+        plan = decide(job, await self._look(job), datetime.now(UTC))
+        await self._save(job, plan)
+        self._tell_coordinator(job, plan)
+        await self._post_events(job, plan)
+        await creation.in_growing_batches(plan.delete, self._delete)
+        await creation.in_growing_batches(plan.stop, self._stop)
+        await self._create(job, plan)
+        if plan.delete_job:
+            await self._kube.delete(names.KIND, self._namespace, self._name, self.uid)
+        until_resync = self._resync_at - time.monotonic()
+        return min(until_resync, (plan.wake_at - datetime.now(UTC)).total_seconds()) if plan.wake_at else until_resync
+
+    async def _resync(self) -> bool:
+        """The job first: its status must never know of a pod that the cache has yet to see."""
+        body = await self._kube.call_if_there("GET", path(names.KIND, self._namespace, self._name))
+        if body is None or body["metadata"]["uid"] != self.uid:
+            return False
+        self.on_job(body)
+        selector = f"{names.JOB_LABEL}={self._name}"
+        self._cache.replace(await self._kube.call("GET", path("Pod", self._namespace), labelSelector=selector))
+        self._resync_at, self._support_checked = time.monotonic() + _RESYNC_SECONDS, False
+        return True
+
+    async def _look(self, job: Job) -> Seen:
+        pods = dict(self._cache.pods)
+        failed = [
+            pod
+            for pod in pods.values()
+            if pod.role == names.WORKER and pod.index in job.status.ledger.workers and not pod.deleted_by
+            if pod.termination and pod.termination.code and not pod.disruption
+        ]
+        self._logs = {pod.name: self._logs[pod.name] for pod in failed if pod.name in self._logs}
+        await creation.in_growing_batches([pod for pod in failed if pod.name not in self._logs], self._read_log)
+        view, outage = (self._link.view, self._link.outage) if self._link else (None, None)
+        return Seen(pods, view, outage, self._logs, self._refusal, self._config.operator_digest(job))
+
+    async def _read_log(self, pod: Pod) -> None:
+        assert pod.termination is not None
+        self._logs[pod.name] = ""
+        with contextlib.suppress(ApiError, TimeoutError):  # its node may be gone
+            async with asyncio.timeout(_LOG_SECONDS):
+                self._logs[pod.name] = await self._kube.text(
+                    "GET",
+                    path("Pod", self._namespace, pod.name, "log"),
+                    container=pod.termination.container,
+                    tailLines=_LOG_LINES,
+                    limitBytes=_LOG_BYTES,
+                )
+
+    async def _save(self, job: Job, plan: Plan) -> None:
+        if plan.status == job.status:
+            return
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": job.metadata.resource_version},
+            {"op": "add", "path": "/status", "value": plan.status.to_json()},
+        ]
+        url = path(names.KIND, self._namespace, self._name, "status")
+        self.on_job(await self._kube.call("PATCH", url, patch, content_type="application/json-patch+json"))
+
+    def _tell_coordinator(self, job: Job, plan: Plan) -> None:
+        pod = plan.coordinator
+        if self._link and (pod is None or pod.uid != self._link.pod_uid):
+            self._drop_link()
+        if self._link:
+            self._link.tell(plan.intent)
+        elif pod and pod.address and pod.may_run:
+            self._link = Link(pod.uid, pod.address, self._config.token(job, "operator"), plan.intent, self._woken.set)
+
+    def _drop_link(self) -> None:
+        if self._link:
+            self._link.close()
+            self._link = None
+
+    async def _post_events(self, job: Job, plan: Plan) -> None:
+        for item in plan.events:
+            log.info("%s/%s: %s: %s", self._namespace, self._name, item.reason, " ".join(item.message.split()))
+            try:
+                await self._kube.create(event(job, item.reason, item.message, item.warning, datetime.now(UTC)))
+            except ApiError as error:  # status holds the same facts
+                log.warning("%s/%s: could not post an Event: %s", self._namespace, self._name, error)
+
+    async def _delete(self, pod: Pod) -> None:
+        if answer := await self._kube.delete("Pod", self._namespace, pod.name, pod.uid):
+            self.on_pod(answer, deleted=answer["metadata"].get("deletionGracePeriodSeconds", 0) == 0)
+
+    async def _stop(self, pod: Pod) -> None:
+        """A deadline in the past makes the kubelet end the pod and keep its logs."""
+        url, patch = path("Pod", self._namespace, pod.name), {"spec": {"activeDeadlineSeconds": 1}}
+        if answer := await self._kube.call_if_there("PATCH", url, patch, content_type="application/merge-patch+json"):
+            self.on_pod(answer)
+
+    async def _create(self, job: Job, plan: Plan) -> None:
+        creating = plan.create_coordinator is not None or plan.create_workers
+        if creating or (plan.coordinator and not self._support_checked):
+            await creation.ensure_support(self._kube, job, self._config)
+            self._support_checked = True
+            await creation.create_pods(self._kube, job, plan, self._config, self.on_pod)
+        if self._refusal:
+            self._refusal = ""
+            self._woken.set()

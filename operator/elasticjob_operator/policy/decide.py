@@ -1,0 +1,113 @@
+"""One pass over a job, from top to bottom."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from elasticjob.protocol import Intent
+from elasticjob_operator.api import names
+from elasticjob_operator.api.job import Job
+from elasticjob_operator.api.status import Status
+from elasticjob_operator.policy import (
+    closing,
+    coordinator,
+    exits,
+    failure,
+    launcher_flags,
+    lifecycle,
+    report,
+    rounds,
+    scaling,
+    success,
+)
+from elasticjob_operator.policy.draft import Draft, Event, Seen
+from elasticjob_operator.policy.intent import intent_for
+from elasticjob_operator.policy.pods import Pod
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Nothing else in it may be done before the status is saved."""
+
+    status: Status
+    events: list[Event]
+    intent: Intent
+    coordinator: Pod | None  # the one to tell
+    delete: list[Pod]
+    stop: list[Pod]  # and keep, for their logs
+    create_coordinator: int | None
+    create_workers: list[int]
+    avoid_nodes: list[str]
+    delete_job: bool
+    wake_at: datetime | None
+
+
+def _handle_closure(draft: Draft) -> None:
+    closing.handle_closure(draft, success.is_finishing(draft))
+
+
+_STEPS: list[Callable[[Draft], None]] = [
+    lifecycle.start,
+    launcher_flags.check,
+    scaling.note_births,
+    rounds.record_rounds,
+    closing.note_giving_up,
+    failure.judge_faults,
+    success.check,
+    _handle_closure,
+    exits.judge_exits,
+    scaling.resize,
+    coordinator.keep,
+    report.report,
+    failure.refill_budget,
+    lifecycle.enforce_deadlines,
+]
+
+
+def decide(job: Job, seen: Seen, now: datetime) -> Plan:
+    draft = Draft(job, seen, now)
+    lifecycle.identify(draft)
+    if draft.finished:
+        if coordinator.is_needed(draft):
+            coordinator.keep(draft)
+    elif job.spec.suspend:
+        rounds.record_rounds(draft)
+        lifecycle.suspend(draft)
+    else:
+        for step in _STEPS:
+            step(draft)
+            if draft.finished:
+                break
+    return _plan(draft)
+
+
+def _plan(draft: Draft) -> Plan:
+    needs_coordinator = coordinator.is_needed(draft)
+    current = draft.coordinator if needs_coordinator else None
+    unwanted = [
+        pod
+        for pod in draft.own_pods
+        if pod is not current and not (pod.role == names.WORKER and pod.index in draft.ledger.workers)
+    ]
+    # Once the job has ended, whatever has written a log stays.
+    kept = [pod for pod in unwanted if draft.finished and pod.role == names.WORKER and (pod.started or pod.finished)]
+    sidecars_left = [pod for pod in draft.wanted_workers() if draft.finished and not pod.may_run]
+    kept_names = {pod.name for pod in kept}
+    create_workers = [] if draft.holds(closing.CONDITION) else scaling.due_births(draft)
+    delete_job = lifecycle.has_expired(draft)
+    return Plan(
+        status=draft.status,
+        events=draft.events,
+        intent=intent_for(draft),
+        coordinator=current,
+        delete=[pod for pod in unwanted if pod.name not in kept_names and not pod.deleted_by],
+        stop=[pod for pod in kept + sidecars_left if not (pod.finished or pod.being_stopped or pod.deleted_by)],
+        create_coordinator=draft.ledger.coordinator
+        if needs_coordinator and not draft.ledger.coordinator_seen
+        else None,
+        create_workers=create_workers,
+        # A dead node still counts as ready for most of a minute.
+        avoid_nodes=sorted({pod.node for pod in unwanted if pod.may_run and pod.node})[:8],
+        delete_job=delete_job,
+        wake_at=draft.wake_at,
+    )

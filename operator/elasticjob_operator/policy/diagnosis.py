@@ -1,0 +1,89 @@
+"""Known causes of failure. Each reason has a section in docs/troubleshooting.md."""
+
+import re
+import signal
+from dataclasses import dataclass
+
+from elasticjob.echoes import is_echo
+from elasticjob.protocol import Failure
+
+
+@dataclass(frozen=True)
+class Cause:
+    reason: str
+    advice: str | None = None
+    pattern: str | None = None
+
+
+HOST_MEMORY = Cause(
+    "OutOfMemory",
+    "Raise the container's memory limit, or use smaller batches or fewer data loader workers.",
+    r"DefaultCPUAllocator: (can't allocate|not enough) memory|^\W*(rank\d+\W+)?MemoryError\b|_ArrayMemoryError",
+)
+SHARED_MEMORY = Cause(
+    "SharedMemoryFull",
+    "Give /dev/shm more room (raise its sizeLimit, or the memory limit), or use fewer data loader workers.",
+    r"out of shared memory|insufficient shared memory|(</torch_|/dev/shm).*No space left on device"
+    r"|Error while creating shared memory segment /dev/shm/nccl",
+)
+NO_LAUNCHER = Cause(
+    "NoLauncher",
+    "Start the script with torchrun, as in command: [torchrun, train.py].",
+    r"environment variable (RANK|WORLD_SIZE) expected, but not set|KeyError: '(LOCAL_RANK|RANK|WORLD_SIZE)'",
+)
+HANG = Cause("Hang", "Make sure that every rank reaches the same collectives in the same order.")
+PEER_UNREACHABLE = Cause(
+    "PeerUnreachable", "Allow all TCP ports between the job's pods, and check the network of the nodes named."
+)
+NEVER_JOINED = Cause("NeverJoined", "Start the script with torchrun, and leave it our PYTHONPATH and PET_* variables.")
+LAUNCHER_FLAG = Cause("LauncherFlag", "Remove the flag: the job's spec supplies the size and the rendezvous.")
+
+CAUSES = [
+    Cause(
+        "TornCheckpoint",
+        "Delete the damaged file, and save from rank 0 alone, to a temporary name that is then renamed.",
+        r"PytorchStreamReader failed|serialization\.py[\s\S]*(EOFError|pickle data was truncated|invalid load key"
+        r"|Invalid magic number|unexpected EOF|in _open_zipfile_reader|_open_zipfile_reader\([\s\S]*Errno 22)"
+        r"|SafetensorError: .*(header|[iI]ncomplete)",
+    ),
+    Cause(
+        "DoubleLaunch",
+        "Launch once: under torchrun, the script must not start torchrun, mp.spawn or a store on MASTER_PORT itself.",
+        r"a launcher already runs in pod|server socket has failed to (listen|bind).*[Aa]ddress already in use",
+    ),
+    Cause(
+        "CudaOutOfMemory",
+        "Use a smaller batch on each rank; with a fixed global batch, each rank's share grows as the job shrinks.",
+        r"CUDA out of memory|CUDA error: out of memory",
+    ),
+    Cause(
+        "DuplicateGpu",
+        "Call torch.cuda.set_device with LOCAL_RANK, and run no more processes than the pod has GPUs.",
+        r"Duplicate GPU detected|Multiple Ranks are using the same GPU|invalid device ordinal",
+    ),
+    Cause(
+        "MissingModule",
+        "Install the module in the image, or add its folder to PYTHONPATH.",
+        r"(ModuleNotFoundError|python[\d.]*): No module named .*\s*\Z",
+    ),
+    SHARED_MEMORY,
+    HOST_MEMORY,
+    NO_LAUNCHER,
+    HANG,
+    PEER_UNREACHABLE,
+    NEVER_JOINED,
+    LAUNCHER_FLAG,
+]
+
+
+def diagnose(failure: Failure, peers_unreachable: bool = False) -> Cause:
+    """An error that matches no known cause is shown as it is, with no advice."""
+    killed = failure.exit_code == -signal.SIGKILL or "killed by signal: Killed" in failure.message
+    if failure.out_of_memory and killed:
+        return HOST_MEMORY
+    for cause in CAUSES:
+        if cause.pattern and re.search(cause.pattern, failure.message, re.MULTILINE):
+            return cause
+    if peers_unreachable and is_echo(failure.message):
+        return PEER_UNREACHABLE
+    return Cause("Killed" if failure.exit_code < 0 else "ScriptError")

@@ -1,0 +1,97 @@
+"""Workers that have ended or vanished: tells the cluster's disruptions from the job's own faults."""
+
+from elasticjob.protocol import Failure, View
+from elasticjob.text import name_some
+from elasticjob_operator.policy import closing, failure, launcher_flags, lifecycle, success
+from elasticjob_operator.policy.diagnosis import LAUNCHER_FLAG, NEVER_JOINED, diagnose
+from elasticjob_operator.policy.draft import Draft
+from elasticjob_operator.policy.last_words import UNKNOWN_RANK, Ending, LastWords
+from elasticjob_operator.policy.pods import Pod
+from elasticjob_operator.policy.wording import describe_failure
+
+_UNACKNOWLEDGED_SECONDS = 30
+_BLAMELESS = {
+    Ending.JOIN_TIMEOUT: "timed out waiting for a round",
+    Ending.TERMINATED: "was sent SIGTERM",
+    Ending.LOST_STORE: "lost its connection to the store",
+    Ending.SAW_IT_CLOSED: "met the closed rendezvous",
+}
+
+
+def judge_exits(draft: Draft) -> None:
+    ledger = draft.ledger
+    disrupted: dict[str, list[str]] = {}
+    setback = False
+    for index in sorted(ledger.workers - ledger.unborn):
+        pod, name = draft.workers.get(index), draft.job.worker_name(index)
+        why = _disruption(draft, pod)
+        if pod and not why:
+            # Only the coordinator knows whether the pod was in a round, and whether it closed the rendezvous.
+            if pod.may_run or draft.view is None or closing.is_pending(draft) or success.is_finishing(draft):
+                continue
+            why = _judge(draft, draft.view, pod)
+            if draft.finished:
+                return
+        setback |= pod is not None and not pod.may_run and pod.deleted_by is None and index not in ledger.joined
+        draft.retire(index)
+        if why:
+            disrupted.setdefault(why, []).append(name)
+    if setback:  # or else a node that rejects every pod would be sent new ones as fast as we can make them
+        ledger.setbacks += 1
+        failure.hold_new_pods(draft, max(ledger.setbacks, draft.status.restarts))
+    for why, pods in disrupted.items():
+        outcome = "Not replaced, by rejoin.policy" if draft.spec.rejoin.policy == "Never" else "Replacing it"
+        draft.tell("Disrupted", f"{name_some(pods)} {why.rstrip('.')}. {outcome}; no restart is counted")
+
+
+def _disruption(draft: Draft, pod: Pod | None) -> str:
+    if pod is None:
+        return "was deleted"
+    if pod.disruption and (pod.deleted_by or not pod.may_run):
+        return f"was disrupted ({pod.disruption})"
+    if pod.deleted_by:
+        return "was deleted"
+    if not pod.may_run:
+        return ""
+    if draft.view and pod.name in draft.view.abandoned:
+        return f"fell silent on node {pod.node}"
+    if pod.unacknowledged_since and draft.has_passed(pod.unacknowledged_since, _UNACKNOWLEDGED_SECONDS):
+        return f"was never taken up by node {pod.node}"
+    return ""
+
+
+def _judge(draft: Draft, view: View, pod: Pod) -> str:
+    """Deals with a fault, or says why the pod's end was none."""
+    words = closing.last_words(draft, pod)
+    if words.ending in _BLAMELESS:
+        return _BLAMELESS[words.ending]
+    if _lost_a_peer_while_joining(draft, words):
+        return "lost a peer while a round was forming"
+    if pod.termination and pod.termination.code == 0:
+        if pod.index not in draft.ledger.joined:
+            _fail_as_never_joined(draft, pod)
+            return ""
+        if draft.status.rendezvous.handler == "C10d":
+            return "finished, but its round did not"
+
+    round_number = view.last_rounds.get(pod.name, 0)
+    is_new = round_number > draft.ledger.judged_round if round_number else pod.index >= draft.ledger.judged_below
+    if is_new:
+        failure.respond(draft, failure.record(draft, pod.name, round_number, words.failure, diagnose(words.failure)))
+        failure.hold_new_pods(draft, draft.status.restarts)
+    return ""
+
+
+def _lost_a_peer_while_joining(draft: Draft, words: LastWords) -> bool:
+    in_the_agent = words.ending is Ending.OTHER and "torch/distributed/elastic" in words.failure.message
+    return draft.status.rendezvous.handler == "C10d" and in_the_agent and words.is_echo
+
+
+def _fail_as_never_joined(draft: Draft, pod: Pod) -> None:
+    flags = launcher_flags.rendezvous_flags(draft.spec.template.trainer)
+    message = "exited with code 0 without ever joining the rendezvous, so whatever it did, it did alone"
+    if flags:
+        message += f". Its command has {', '.join(flags)}"
+    cause = LAUNCHER_FLAG if flags else NEVER_JOINED
+    last = failure.record(draft, pod.name, 0, Failure(UNKNOWN_RANK, 0, message), cause)
+    lifecycle.fail(draft, NEVER_JOINED.reason, describe_failure(last))

@@ -1,0 +1,105 @@
+"""A job's start, suspension, deadlines and end."""
+
+import hashlib
+import json
+
+from elasticjob.settings import STORE_PORT
+from elasticjob_operator.api import names
+from elasticjob_operator.policy.draft import Draft
+
+
+def identify(draft: Draft) -> None:
+    draft.status.observed_generation = draft.job.metadata.generation
+    draft.status.selector = f"{names.JOB_LABEL}={draft.job.name},{names.ROLE_LABEL}={names.WORKER}"
+    draft.status.rendezvous.endpoint = f"{draft.job.host}:{STORE_PORT}"
+
+
+def suspend(draft: Draft) -> None:
+    if not draft.holds("Suspended"):
+        draft.tell("Suspended", "Suspended: the job runs no pods until spec.suspend is false")
+        _start_over(draft)
+    draft.status.phase = "Suspended"
+    draft.set_condition("Suspended", True, "Suspended", "spec.suspend is true")
+    _come_to_rest(draft, "Suspended")
+    draft.clear_condition("RendezvousClosed", "Suspended")
+
+
+def start(draft: Draft) -> None:
+    template = json.dumps(draft.spec.template.to_json(), sort_keys=True)
+    digest = hashlib.sha256(template.encode()).hexdigest()[:8]
+    if draft.ledger.template_digest not in ("", digest):  # suspended, edited and resumed while we were away
+        _start_over(draft)
+    draft.ledger.template_digest = digest
+    if draft.holds("Suspended"):
+        draft.tell("Resumed", "Resumed")
+    draft.clear_condition("Suspended", "Resumed")
+    if draft.status.start_time is None:
+        draft.status.start_time = draft.stamp
+        draft.status.conditions = [condition for condition in draft.status.conditions if condition.type != "Running"]
+
+
+def _start_over(draft: Draft) -> None:
+    ledger, rendezvous = draft.ledger, draft.status.rendezvous
+    ledger.workers = ledger.unborn = ledger.joined = frozenset()
+    ledger.replicas, ledger.template_digest = 0, ""
+    if draft.status.start_time:
+        replace_coordinator(draft)
+    draft.status.start_time = None
+    rendezvous.members, rendezvous.world_size = [], 0
+
+
+def replace_coordinator(draft: Draft) -> None:
+    ledger = draft.ledger
+    ledger.coordinator += 1
+    ledger.coordinator_seen, ledger.reopened, ledger.inherited_below = False, 0, ledger.next_pod_index
+    draft.view = None
+
+
+def enforce_deadlines(draft: Draft) -> None:
+    started, deadline = draft.status.start_time, draft.spec.active_deadline_seconds
+    if started and deadline and draft.has_passed(started, deadline):
+        fail(draft, "DeadlineExceeded", f"The job ran for longer than activeDeadlineSeconds ({deadline})")
+        return
+    running, timeout = draft.condition("Running"), draft.spec.rendezvous.timeout_seconds
+    below_minimum = running and running.status != "True" and running.reason not in ("Stopping", "BackOff", "Settling")
+    if running and below_minimum and timeout and draft.has_passed(running.last_transition_time, timeout):
+        fail(
+            draft,
+            "RendezvousTimeout",
+            f"Below the minimum for rendezvous.timeoutSeconds ({timeout}): {running.message}",
+        )
+
+
+def succeed(draft: Draft, message: str) -> None:
+    draft.status.phase = "Succeeded"
+    draft.set_condition("Succeeded", True, "Succeeded", message)
+    draft.tell("Succeeded", message)
+    _end(draft, "JobSucceeded")
+
+
+def fail(draft: Draft, reason: str, message: str) -> None:
+    draft.status.phase = "Failed"
+    draft.set_condition("Failed", True, reason, message)
+    draft.warn("Failed", message)
+    draft.ledger.workers = frozenset()
+    _end(draft, "JobFailed")
+
+
+def _end(draft: Draft, reason: str) -> None:
+    draft.status.completion_time = draft.stamp
+    draft.ledger.unborn = draft.ledger.joined = frozenset()
+    _come_to_rest(draft, reason)
+    draft.set_condition("RendezvousClosed", True, reason, "The job has ended")
+
+
+def _come_to_rest(draft: Draft, reason: str) -> None:
+    draft.status.replicas = 0
+    draft.status.rendezvous.waiting = []
+    draft.set_condition("Running", False, reason)
+    draft.clear_condition("Resizing", reason)
+    draft.clear_condition("Degraded", reason)
+
+
+def has_expired(draft: Draft) -> bool:
+    ended, ttl = draft.status.completion_time, draft.spec.ttl_seconds_after_finished
+    return ended is not None and ttl is not None and draft.has_passed(ended, ttl)

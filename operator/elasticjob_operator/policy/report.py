@@ -1,0 +1,125 @@
+"""The status of a job that is under way: who waits and for what, and the conditions."""
+
+from elasticjob.protocol import Wait
+from elasticjob.text import count, printable, shorten
+from elasticjob_operator.api.status import MAX_LISTED_PODS, Phase, WaitingPod
+from elasticjob_operator.policy import reachability
+from elasticjob_operator.policy.draft import Draft
+from elasticjob_operator.policy.pods import Pod
+from elasticjob_operator.policy.wording import last_line
+
+_MAX_WAIT_MESSAGE_BYTES = 400
+_SLOW_SECONDS = 120
+_UNREACHABLE_SECONDS = 60
+_PHASES: dict[str, Phase] = {"Stopping": "Resizing", "BackOff": "Restarting"}
+
+
+def report(draft: Draft) -> None:
+    status = draft.status
+    status.replicas = sum(pod.may_run for pod in draft.wanted_workers())
+    problem = _problem(draft)
+    _report_degraded(draft, problem)
+    # While the coordinator is out of touch, training goes on as far as we know.
+    reconnecting = draft.view is None or (draft.view.wait is not None and draft.view.wait.reason == "Reconnecting")
+    if not (reconnecting and draft.holds("Running") and status.replicas):
+        _report_running(draft, problem)
+    elif running := draft.condition("Running"):
+        running.observed_generation = draft.job.metadata.generation
+    if not reconnecting or not draft.holds("Running"):
+        status.rendezvous.waiting = _waiting(draft)
+    _report_resizing(draft)
+
+
+def _report_running(draft: Draft, problem: Wait | None) -> None:
+    view, rendezvous = draft.view, draft.status.rendezvous
+    wait = (view and view.wait) or Wait("Starting", "the coordinator is starting")
+    if view and view.running and wait.reason not in ("MembersUnreachable", "Reconnecting"):
+        draft.status.phase = "Running"
+        draft.set_condition(
+            "Running", True, "Training", f"Round {rendezvous.round}, world size {rendezvous.world_size}"
+        )
+        return
+    if view and not view.wait:
+        wait = Wait("Stopping", "the workers are regrouping")
+    if problem and wait.reason in ("Starting", "BelowMinimum"):
+        wait = Wait(problem.reason, f"{wait.message}. {problem.message}" if view else problem.message)
+    draft.status.phase = _PHASES.get(wait.reason, "Waiting") if rendezvous.members else "Pending"
+    draft.set_condition("Running", None if wait.reason == "MembersUnreachable" else False, wait.reason, wait.message)
+
+
+def _report_resizing(draft: Draft) -> None:
+    status, wanted = draft.status, len(draft.ledger.workers)
+    pods = len(draft.view.members) if draft.view else status.history[-1].pods if status.history else 0
+    if not status.rendezvous.members:
+        draft.set_condition("Resizing", False, "NotStarted")
+    elif pods != wanted or status.rendezvous.waiting or not draft.holds("Running"):
+        draft.set_condition("Resizing", True, "Resizing", f"On the way to a round of {count(wanted, 'pod')}")
+    else:
+        draft.set_condition("Resizing", False, "AtSize")
+
+
+def _report_degraded(draft: Draft, problem: Wait | None) -> None:
+    old = draft.condition("Degraded")
+    if problem is None:
+        if draft.view or not old or old.reason != "PeerUnreachable":
+            draft.clear_condition("Degraded", "Healthy")
+        return
+    if not (old and old.status == "True" and old.reason == problem.reason):
+        draft.warn(problem.reason, problem.message)
+    draft.set_condition("Degraded", True, problem.reason, problem.message)
+
+
+def _problem(draft: Draft) -> Wait | None:
+    """The first thing that a person may need to put right."""
+    if draft.seen.refusal:
+        return Wait("CreateRefused", draft.seen.refusal)
+    coordinator = draft.coordinator
+    for pod in [*draft.wanted_workers(), *filter(None, [coordinator])]:
+        if pod.may_run and pod.trouble:
+            return Wait(pod.trouble.reason, f"{pod.name}: {pod.trouble.message}")
+    if coordinator and coordinator.termination and not coordinator.disruption:
+        ending = coordinator.termination
+        why = f"{ending.reason}, exit code {ending.code}: {last_line(ending.message)}"
+        return Wait(
+            "CoordinatorFailed", f"{coordinator.name} ended ({why}). It needs sh, and torch in the PATH's python"
+        )
+    outage = draft.seen.outage
+    if coordinator and coordinator.started and outage and draft.has_passed(outage.since, _UNREACHABLE_SECONDS):
+        return Wait("CoordinatorUnreachable", f"The operator cannot reach {coordinator.name}: {outage.error}")
+    if draft.view and draft.view.running and (cut := reachability.describe(draft, draft.view.unreachable)):
+        return Wait("PeerUnreachable", cut)
+    return None
+
+
+def _waiting(draft: Draft) -> list[WaitingPod]:
+    view = draft.view
+    training = {member.pod for member in view.members} if view and view.running else set()
+    connected = set(view.waiting) if view else set()
+    waiting: list[WaitingPod] = []
+    for index in sorted(draft.ledger.workers):
+        name = draft.job.worker_name(index)
+        if name not in training and len(waiting) < MAX_LISTED_PODS:
+            why = (view and view.wait) if name in connected else _why_absent(draft, draft.workers.get(index))
+            why = why or Wait("NextRound", "waits for the next round")
+            message = printable(shorten(why.message, _MAX_WAIT_MESSAGE_BYTES))
+            waiting.append(WaitingPod(pod=name, reason=why.reason, message=message))
+    return waiting
+
+
+def _why_absent(draft: Draft, pod: Pod | None) -> Wait:
+    if pod is None:
+        return Wait("CreateRefused", draft.seen.refusal) if draft.seen.refusal else Wait("Starting", "not created yet")
+    if not pod.may_run:
+        return Wait("Ended", "has ended")
+    if pod.trouble:
+        return pod.trouble
+    if pod.index in draft.ledger.joined:
+        return Wait("Absent", "has joined before, and is stopping its processes or cannot be heard")
+    if not draft.has_passed(pod.created, _SLOW_SECONDS):
+        return Wait("Starting", "has not reached the rendezvous yet")
+    if pod.started:
+        return Wait(
+            "NotJoined",
+            f"runs, but has not reached the rendezvous. Does it start torchrun? See: kubectl logs {pod.name}",
+        )
+    return Wait("SlowStart", f"its container has not started. See: kubectl describe pod {pod.name}")

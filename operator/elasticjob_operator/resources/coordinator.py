@@ -1,0 +1,62 @@
+"""The coordinator's pod."""
+
+from elasticjob.settings import CONTROL_PORT, STORE_PORT, variable
+from elasticjob_operator.api import names
+from elasticjob_operator.api.base import Object
+from elasticjob_operator.api.job import Job
+from elasticjob_operator.resources import common
+
+_RESOURCES = {"requests": {"cpu": "50m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+_COMMAND = "exec `command -v python || echo python3` -m elasticjob.coordinator"
+# What a pod needs to be admitted beside the workers, and to pull and run their image.
+_FROM_THE_POD = ("securityContext", "imagePullSecrets", "tolerations", "serviceAccountName", "priorityClassName")
+_FROM_THE_CONTAINER = ("securityContext", "imagePullPolicy")
+_FROM_THE_SELECTOR = ("kubernetes.io/arch", "kubernetes.io/os")
+
+
+def _pick(source: Object, keys: tuple[str, ...]) -> Object:
+    return {key: source[key] for key in keys if key in source}
+
+
+def coordinator_pod(job: Job, index: int, avoid_nodes: list[str], config: common.Config) -> Object:
+    template, trainer = job.spec.template.spec.to_json(), job.spec.template.trainer.to_json()
+    chosen = job.spec.rendezvous.coordinator.to_json()
+    digest = config.operator_digest(job)
+    settings: dict[str, object] = {
+        variable("run_id"): common.run_id(job),
+        variable("operator_digest"): digest,
+        "NVIDIA_VISIBLE_DEVICES": "void",
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": 1,
+    }
+    container = {
+        **_pick(trainer, _FROM_THE_CONTAINER),
+        "name": names.COORDINATOR,
+        "image": chosen.get("image", trainer["image"]),
+        "command": [*common.LAUNCH, "sh", "-c", _COMMAND],
+        "env": [*common.variables(settings), common.token_variable(job)],
+        "ports": [{"name": "c10d", "containerPort": STORE_PORT}, {"name": "control", "containerPort": CONTROL_PORT}],
+        "resources": chosen.get("resources", _RESOURCES),
+        "volumeMounts": [common.runtime_mount()],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    spec = {
+        **_pick(template, _FROM_THE_POD),
+        "nodeSelector": _pick(template.get("nodeSelector", {}), _FROM_THE_SELECTOR),
+        **_pick(chosen, ("nodeSelector", "affinity", "tolerations", "priorityClassName")),
+        "containers": [container],
+        "volumes": [common.runtime_volume(job)],
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": 2,
+    }
+    common.steer_away(spec, avoid_nodes)
+    annotations = {
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+        **chosen.get("annotations", {}),
+        names.DIGEST_ANNOTATION: digest,
+    }
+    users = {"labels": chosen.get("labels", {}), "annotations": annotations}
+    metadata = common.pod_metadata(job, names.COORDINATOR, index, names.COORDINATOR, users)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

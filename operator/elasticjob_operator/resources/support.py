@@ -1,0 +1,69 @@
+"""What a job's pods need before they start: its token, its runtime, its Service and its NetworkPolicy."""
+
+import base64
+
+from elasticjob.settings import CONTROL_PORT, STORE_PORT
+from elasticjob_operator.api import names
+from elasticjob_operator.api.base import Object
+from elasticjob_operator.api.job import Job
+from elasticjob_operator.resources import common
+
+OPERATOR_LABELS = {"app.kubernetes.io/name": "elasticjob", "app.kubernetes.io/component": "operator"}
+
+
+def token_secret(job: Job, config: common.Config) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": common.metadata(job, job.runtime_name),
+        "immutable": True,
+        "stringData": {"token": config.token(job, names.WORKER)},
+    }
+
+
+def runtime_config_map(job: Job, files: dict[str, bytes]) -> Object:
+    """Immutable, so an operator upgrade never mixes runtime versions inside a job."""
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": common.metadata(job, job.runtime_name),
+        "immutable": True,
+        "binaryData": {name: base64.b64encode(content).decode() for name, content in files.items()},
+    }
+
+
+def rendezvous_service(job: Job) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": common.metadata(job, names.service(job.name)),
+        "spec": {
+            "selector": common.labels(job, names.COORDINATOR),
+            "ports": [{"name": "tcp-c10d", "port": STORE_PORT}, {"name": "tcp-control", "port": CONTROL_PORT}],
+        },
+    }
+
+
+def network_policy(job: Job, config: common.Config) -> Object:
+    """The c10d store has no authentication, and stock agents unpickle what is in it."""
+    sources: list[Object] = [{"podSelector": {"matchLabels": common.labels(job)}}]
+    if job.spec.template.spec.to_json().get("hostNetwork"):
+        # Such pods look like their nodes. An empty list admits everybody, for want of the nodes' addresses.
+        sources = [{"ipBlock": {"cidr": cidr}} for cidr in config.node_cidrs]
+    operator = {
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": config.namespace}},
+        "podSelector": {"matchLabels": OPERATOR_LABELS},
+    }
+    return {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": common.metadata(job, job.runtime_name),
+        "spec": {
+            "podSelector": {"matchLabels": common.labels(job, names.COORDINATOR)},
+            "policyTypes": ["Ingress"],
+            "ingress": [
+                {"from": sources, "ports": [{"port": STORE_PORT}, {"port": CONTROL_PORT}]},
+                {"from": [operator], "ports": [{"port": CONTROL_PORT}]},
+            ],
+        },
+    }

@@ -1,0 +1,50 @@
+import os
+import re
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support", "tests.simulation")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if "ELASTICJOB_TEST_CLUSTER" not in os.environ:
+        pytest.skip("needs the test cluster: run make test-cluster")
+    from tests.support.cluster import Cluster
+
+    return Cluster()
+
+
+@pytest.fixture
+def new_job(cluster, request):
+    """Makes jobs that are named after the test, and removed after it."""
+    from tests.support.job import Job
+
+    jobs = request.node.jobs = []
+
+    def make(name=None, **settings):
+        own_name = re.sub("[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))
+        jobs.append(Job(cluster, name or f"{own_name[:20]}{own_name[20:][-12:]}".strip("-"), **settings))
+        return jobs[-1]
+
+    yield make
+    for job in jobs:
+        job.remove()
+
+
+@pytest.fixture
+def namespace(cluster):
+    name = cluster.request("POST", "/api/v1/namespaces", json={"metadata": {"generateName": "test-"}}).json()
+    yield name["metadata"]["name"]
+    cluster.request("DELETE", f"/api/v1/namespaces/{name['metadata']['name']}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when == "call" and report.failed:
+        report.sections += [(f"job {job.name}", job.report()) for job in getattr(item, "jobs", [])]
+    return report

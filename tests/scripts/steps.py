@@ -1,0 +1,65 @@
+"""A training loop that tests can watch and steer through files in its folder.
+
+Each step is a real all-reduce, whose sum is logged as the world size. It has no model, so that it starts quickly.
+"""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+FOLDER = Path(__file__).parent
+POD = os.environ["POD"]
+RANK = int(os.environ["RANK"])
+
+
+def log(event, **fields):
+    line = json.dumps({"event": event, "pod": POD, "rank": RANK, "time": time.time(), **fields})
+    print(line, flush=True)
+    with (FOLDER / f"{POD}.log").open("a") as file:
+        file.write(line + "\n")
+
+
+def obey(moment):
+    """Runs the code that a test has left for this rank: once, or every time."""
+    for order in sorted(FOLDER.glob(f"order.{moment}.{RANK}.*")):
+        code = order.read_text()
+        if order.suffix == ".once":
+            order.unlink()
+        exec(compile(code, "order.py", "exec"), globals())
+
+
+def main():
+    obey("start")
+    dist.init_process_group("gloo")
+    saved = FOLDER / "checkpoint"
+    resumed = torch.tensor(int(saved.read_text()) if saved.exists() else 0)
+    dist.broadcast(resumed, 0)
+    step = int(resumed)
+    log("start", step=step, world=dist.get_world_size(), argv=sys.argv[1:], torch=torch.__version__)
+    while True:
+        obey("step")
+        votes = torch.tensor([1.0, (FOLDER / "finish").exists()])
+        dist.all_reduce(votes)
+        if votes[1]:
+            break
+        step += 1
+        (torch.ones(1, requires_grad=True) * 2).backward()
+        log("step", step=step, world=int(votes[0]), group=os.environ["MASTER_PORT"])
+        if RANK == 0:
+            partial = FOLDER / f"checkpoint.{POD}"
+            partial.write_text(str(step))
+            partial.replace(saved)
+        time.sleep(0.05)
+    obey("end")
+    log("end", step=step)
+    with contextlib.suppress(RuntimeError):
+        dist.destroy_process_group()
+
+
+main()
