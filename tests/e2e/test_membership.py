@@ -2,10 +2,8 @@
 
 import pytest
 
-from tests.support.job import SCRIPT
+from tests.support.commands import ONE_POD_PER_NODE, WAIT_FOR_GO, by_worker
 from tests.support.waiting import wait_for
-
-ONE_POD_PER_NODE = {"ports": [{"containerPort": 7999, "hostPort": 7999}]}
 
 
 def test_two_pods_train_and_succeed(new_job):
@@ -99,8 +97,7 @@ def test_policy_never_fails_below_the_minimum(new_job):
 
 
 def test_m5_newcomers_enter_together(new_job):
-    slow_fifth = f"case $POD in *-5) until [ -e /job/go ]; do sleep 0.1; done;; esac; exec torchrun {SCRIPT}"
-    job = new_job(replicas=4, minReplicas=2, container={"command": ["sh", "-c", slow_fifth]})
+    job = new_job(replicas=4, minReplicas=2, container=by_worker({5: WAIT_FOR_GO}))
     job.apply(rejoin={"settleSeconds": 120})
     before = job.trains(4)
     job.apply(replicas=6)
@@ -128,8 +125,7 @@ def test_m6_a_pending_pod_holds_up_nobody(new_job):
 
 
 def test_m7_below_the_minimum_the_job_waits(new_job):
-    gated = f"case $POD in *-1) until [ -e /job/go ]; do sleep 0.1; done;; esac; exec torchrun {SCRIPT}"
-    job = new_job(container={"command": ["sh", "-c", gated]}, rejoin={"settleSeconds": 0}).apply()
+    job = new_job(container=by_worker({1: WAIT_FOR_GO}), rejoin={"settleSeconds": 0}).apply()
     job.reaches("Running", "False", reason="BelowMinimum", message="1 of the 2 pods needed can join")
     reasons = wait_for(lambda: job.rendezvous["waiting"])
     assert [pod["reason"] for pod in reasons] == ["BelowMinimum", "Starting"]

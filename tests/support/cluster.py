@@ -79,12 +79,10 @@ class Cluster:
         """From outside, since a container's first process ignores SIGKILL and SIGSTOP from within."""
         self.on_node(pod, f"kill -{name} $pids 2>/dev/null; true")
 
-    def drop_packets(self, pod, match=""):
-        """Silently, in the pod's own network namespace. `match` is an nftables expression; none cuts it off whole."""
+    def drop_packets(self, pod, incoming="", outgoing=""):
+        """Silently, in the pod's own network namespace: those that match the nftables expressions, or else all."""
         chain = "chain {0} {{ type filter hook {0} priority 0; {1} lo accept; {2} drop; }};"
-        chains = chain.format("input", "iif", match.format(peer="s")) + chain.format(
-            "output", "oif", match.format(peer="d")
-        )
+        chains = chain.format("input", "iif", incoming) + chain.format("output", "oif", outgoing)
         self.on_node(pod, f"set -- $pids; echo 'table ip cut {{ {chains} }}' | nsenter -t $1 -n nft -f -")
 
     def restore_packets(self, pod):

@@ -1,0 +1,204 @@
+"""The cluster is at fault, and the job rides it out for free."""
+
+import pytest
+
+from tests.support.cluster import OPERATOR_NAMESPACE
+from tests.support.commands import ONE_POD_PER_NODE
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def kill_node(cluster):
+    killed = []
+
+    def kill(node):
+        killed.append(node)
+        cluster.ctl("kill-node", node)
+
+    yield kill
+    for node in killed:
+        cluster.ctl("start-node", node)
+
+
+def spread():
+    """Prefers one worker on each node, and so leaves room for a replacement on a node that has one."""
+    selector = {"matchLabels": {"elasticjob.dev/role": "worker"}}
+    term = {"weight": 100, "podAffinityTerm": {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}}
+    return {"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def test_f1_a_node_dies(new_job, cluster, kill_node):
+    """With the coordinator on it, too."""
+    node = next(node for node in cluster.nodes() if node != cluster.operator_pod()["spec"]["nodeName"])
+    there = {
+        "weight": 50,
+        "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]},
+    }
+    coordinator = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [there]}}}
+    job = new_job(replicas=3, minReplicas=2, pod=spread(), rendezvous={"coordinator": coordinator}).apply()
+    members = job.trains(3)
+    (victim,) = (name for name, pod in job.pods().items() if pod["spec"]["nodeName"] == node)
+    assert job.coordinator()["spec"]["nodeName"] == node
+    survivors = [pod for pod in members if pod != victim]
+    kill_node(node)
+    assert job.trains(2) == survivors
+    assert job.trains(3)[:2] == survivors
+    assert "deletionTimestamp" in job.pods()[victim]["metadata"]
+    assert job.resumed_without_loss()
+    job.assert_free(*survivors)
+
+
+def test_f2_eviction_and_kubelet_rejection(new_job, cluster):
+    job = new_job(minReplicas=1)
+    survivor, evicted = job.apply().trains(2)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": evicted}}
+    cluster.request("POST", f"/api/v1/namespaces/default/pods/{evicted}/eviction", json=eviction).raise_for_status()
+    assert "EvictionByEvictionAPI" in job.event("Disrupted")["message"]
+    terminated = f"{job.name}-worker-2"
+    wait_for(lambda: job.lines("step", pod=terminated))
+    cluster.signal(job.pods()[terminated], "TERM")  # as when its machine shuts down: the pod is left Failed
+    wait_for(lambda: job.lines("step", pod=f"{job.name}-worker-3"))
+    job.assert_free(survivor)
+
+    too_big = {"resources": {"requests": {"cpu": "1000"}}}
+    rejected = new_job("rejected", replicas=1, container=too_big, pod={"nodeName": cluster.nodes()[0]}).apply()
+    wait_for(lambda: len(rejected.events("Disrupted")) >= 2)
+    assert "OutOfcpu" in rejected.event("Disrupted")["message"]
+    rejected.assert_free()
+
+
+def test_f3_a_frozen_member(new_job, cluster):
+    job = new_job(minReplicas=1).apply()
+    frozen, survivor = job.trains(2)
+    job.order(0, "import signal; signal.signal(signal.SIGTERM, lambda *_: log('saved-stale-state')); log('armed')")
+    wait_for(lambda: job.lines("armed"))
+    old_group, pod = job.lines("step")[-1]["group"], job.pods()[frozen]
+    cluster.signal(pod, "STOP")
+    assert job.trains(1) == [survivor]
+    reached = max(line["step"] for line in job.lines("step", group=old_group))
+    cluster.signal(pod, "CONT")
+    assert job.trains(2) == [survivor, frozen]
+    assert max(line["step"] for line in job.lines("step", group=old_group)) == reached
+    assert not job.lines("saved-stale-state")
+    job.assert_free(survivor, frozen)
+
+
+def test_f7_the_coordinator_is_deleted(new_job):
+    job = new_job(minReplicas=1).apply()
+    members = job.trains(2)
+    job.kubectl("delete", "pod", job.coordinator()["metadata"]["name"])
+    job.kubectl("delete", "service", f"{job.name}-rendezvous")
+    job.event("CoordinatorReplaced")
+    job.scale(3)
+    assert job.trains(3)[:2] == members
+    assert job.groups() == [2, 3]
+    assert job.causes(2) == ["Started", "ScaledUp"]
+    assert job.rendezvous["round"] == 2
+    job.assert_free(*members)
+
+
+def test_f8_the_operator_is_away(new_job, cluster):
+    job = new_job(replicas=3, minReplicas=1).apply()
+    first, second, third = job.trains(3)
+    cluster.scale_operator(0)
+    try:
+        job.delete_pod(third)
+        assert job.trains(2) == [first, second]
+        job.order(1, "raise ValueError('while nobody looked')")
+        wait_for(lambda: job.groups() == [3, 2, 2])
+    finally:
+        cluster.scale_operator(1)
+    job.trains(3)
+    job.scale(4)
+    cluster.signal(cluster.operator_pod(), "KILL")  # somewhere in the middle of that resize
+    job.trains(4)
+    assert job.causes(5)[:3] == ["Started", "PodLost", "Fault"]
+    assert sorted(job.pods()) == [f"{job.name}-worker-{number}" for number in (0, 1, 3, 4)]
+    assert job.status["restarts"] == 1
+    assert job.status["lastFailure"]["pod"] == second
+
+
+def test_the_api_server_is_away(new_job, cluster):
+    job = new_job(replicas=3, minReplicas=1).apply()
+    *survivors, victim = job.trains(3)
+    pod = job.pods()[victim]
+    cluster.ctl("stop-api")
+    try:
+        job.trains(3, steps=40)
+        cluster.signal(pod, "TERM")
+        assert job.trains(2) == survivors
+    finally:
+        cluster.ctl("start-api")
+    assert job.trains(3)[:2] == survivors
+    job.assert_free(*survivors)
+
+
+def test_f9_a_second_loss_while_a_round_forms(new_job, cluster):
+    job = new_job(replicas=3, minReplicas=1, rejoin={"policy": "Never"}).apply()
+    first, second, survivor = job.trains(3)
+    job.order(1, "log('connecting'); time.sleep(600)", "start")  # of the next round: the third pod
+    job.delete_pod(first)
+    wait_for(lambda: job.lines("connecting"))
+    cluster.signal(job.pods()[second], "STOP")  # the rank 0 of a group that has yet to form
+    assert job.trains(1) == [survivor]
+    job.assert_free(survivor)
+
+
+def test_f10_a_long_grace_period_is_the_scripts(new_job):
+    job = new_job(replicas=1, pod={"terminationGracePeriodSeconds": 120}).apply()
+    (pod,) = job.trains(1)
+    save = "def save(*_):\n    time.sleep(35); log('saved'); os._exit(0)\n"
+    job.order(0, f"import signal\n{save}signal.signal(signal.SIGTERM, save); log('armed')")
+    wait_for(lambda: job.lines("armed"))
+    job.delete_pod(pod)
+    wait_for(lambda: job.lines("start", pod=f"{job.name}-worker-1"))
+    (saved,) = job.lines("saved")
+    assert saved["time"] < job.lines("start")[-1]["time"]
+    job.assert_free()
+
+
+def test_f12_a_whole_round_is_cut_off(new_job, cluster):
+    job = new_job(minReplicas=1, rendezvous={"heartbeatTimeoutSeconds": 2}).apply()
+    members = job.trains(2)
+    pods = job.pods().values()
+    coordinator = job.coordinator()
+    addresses = ", ".join(pod["status"]["podIP"] for pod in pods)
+    cluster.drop_packets(coordinator, f"ip saddr {{ {addresses} }}", f"ip daddr {{ {addresses} }}")
+    job.scale(4)
+    job.reaches("Running", "Unknown", reason="MembersUnreachable")
+    wait_for(lambda: [pod["reason"] for pod in job.rendezvous["waiting"]] == ["MembersUnreachable"] * 2)
+    assert job.trains(2, steps=60) == members
+    assert job.groups() == [2]
+    cluster.restore_packets(coordinator)
+    assert job.trains(4)[:2] == members
+    job.assert_free(*members)
+
+
+def test_s6_two_pods_cannot_reach_each_other(new_job, cluster):
+    job = new_job(replicas=3, container=ONE_POD_PER_NODE).apply()
+    first, second, third = job.trains(3)
+    pods = job.pods()
+    peers = ", ".join(pods[name]["status"]["podIP"] for name in (first, second))
+    cluster.drop_packets(pods[third], f"ip saddr {{ {peers} }}", f"ip daddr {{ {peers} }}")
+    expected = (
+        f"No connection between {first} and {third}, {second} and {third}; "
+        f"they have node {pods[third]['spec']['nodeName']} in common"
+    )
+    job.reaches("Degraded", reason="PeerUnreachable", message=expected)
+    job.patch(failurePolicy={"hangTimeoutSeconds": 5, "maxRestarts": 0})
+    job.reaches("Failed")
+    last = job.status["lastFailure"]
+    assert last["reason"] == "PeerUnreachable"
+    assert last["message"].endswith(expected)
+
+
+def test_a_new_operator_key_costs_only_a_coordinator(new_job, cluster):
+    job = new_job(minReplicas=1).apply()
+    members = job.trains(2)
+    cluster.kubectl("-n", OPERATOR_NAMESPACE, "delete", "secret", "elasticjob-key")
+    cluster.scale_operator(0)
+    cluster.scale_operator(1)
+    assert "another key" in job.event("CoordinatorReplaced")["message"]
+    job.scale(1)
+    assert job.trains(1) == members[:1]
+    assert job.groups() == [2, 1]

@@ -1,0 +1,178 @@
+"""The script is at fault, and `kubectl describe` says how."""
+
+import pytest
+
+from tests.support.job import SCRIPT
+from tests.support.waiting import wait_for
+
+
+def failure(job):
+    return wait_for(lambda: job.status.get("lastFailure"))
+
+
+def test_f4_the_first_rank_is_blamed_once(new_job):
+    job = new_job(nprocPerNode=2).apply()
+    pods = job.trains(4)
+    # It closes its sockets first and dawdles, so the others fail, and exit, before it does.
+    job.order(
+        3, "try:\n    raise ValueError('bad \\x1b[31mbatch')\nfinally:\n    dist.destroy_process_group(); time.sleep(1)"
+    )
+    last = failure(job)
+    assert (last["pod"], last["rank"], last["reason"], last["exitCode"]) == (pods[3], 3, "ScriptError", 1)
+    assert 'File "order.py", line 2' in last["message"]
+    assert last["message"].endswith("ValueError: bad batch")
+    assert "advice" not in last
+    assert job.causes(2) == ["Started", "Fault"]
+    assert job.trains(4) == pods
+    assert job.resumed_without_loss()
+    assert job.status["restarts"] == 1
+    assert "ValueError: bad" in job.logs(pods[3])
+    assert "Connection" in job.logs(pods[0])
+
+    job.delete_pod(pods[3])
+    wait_for(lambda: pods[3] not in job.pods())
+    assert "Restart 1 of 3. Rank 3 in " in job.describe()
+    assert job.status["lastFailure"] == last
+
+
+def test_f5_a_signal_again_and_again(new_job):
+    job = new_job(failurePolicy={"maxRestarts": 2})
+    job.order(1, "os.kill(os.getpid(), 11)", always=True)
+    job.apply().reaches("Failed", reason="RestartsExhausted")
+    last = failure(job)
+    assert (last["rank"], last["reason"], last["signal"], last["exitCode"]) == (1, "Killed", "SIGSEGV", 139)
+    assert (job.status["restarts"], len(job.lines("start", rank=1))) == (2, 3)
+    closed = job.rendezvous["lastClosed"]
+    assert (closed["by"], closed["reason"], closed["action"]) == (last["pod"], "RestartsExhausted", "JobFailed")
+    wait_for(lambda: {pod["status"]["phase"] for pod in job.pods().values()} == {"Failed"} and not job.coordinator())
+    assert '"event": "start"' in job.logs(last["pod"])
+
+
+def test_f5_out_of_memory(new_job):
+    job = new_job(
+        replicas=1, failurePolicy={"maxRestarts": 1}, container={"resources": {"limits": {"memory": "700Mi"}}}
+    )
+    job.order(0, "torch.ones(1 << 30)", always=True)
+    assert "Raise the container's memory limit" in job.apply().reaches("Failed", reason="RestartsExhausted")["message"]
+    assert (failure(job)["reason"], job.status["restarts"]) == ("OutOfMemory", 1)
+
+
+def test_f6_slow_noticers_enter_together(new_job):
+    job = new_job(replicas=3, minReplicas=1).apply()
+    pods = job.trains(3)
+    # Rank 2 would notice the fault ten minutes late, and does not even stop when asked.
+    job.order(2, "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); log('asleep'); time.sleep(600)")
+    wait_for(lambda: job.lines("asleep"))
+    job.kubectl("exec", pods[0], "--", "sh", "-c", "kill -KILL $(cat /proc/1/task/*/children)")
+    assert job.causes(2) == ["Started", "Fault"]
+    assert job.trains(3) == pods
+    assert job.groups() == [3, 3]
+
+
+def test_f11_rank_zero_dies_while_saving(new_job):
+    job = new_job().apply()
+    pods = job.trains(2)
+    job.order(0, "while not (FOLDER / 'go').exists(): time.sleep(0.1)\nraise OSError('disk full')", "end")
+    job.finish()
+    wait_for(lambda: not job.kubectl("exec", pods[1], "--", "sh", "-c", "cat /proc/1/task/*/children").stdout)
+    (job.folder / "go").touch()
+    assert failure(job)["message"].endswith("OSError: disk full")
+    assert "round 2" in job.reaches("Succeeded")["message"]
+    assert (len(job.lines("end", rank=0)), len(job.lines("end", rank=1))) == (1, 2)
+
+
+def test_exit_code_rules_and_the_refill(new_job):
+    rules = [
+        {"action": "Ignore", "onExitCodes": {"operator": "In", "values": [75]}},
+        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [1]}},
+    ]
+    job = new_job(replicas=1, failurePolicy={"rules": rules}).apply()
+    for round_number, (code, restarts) in enumerate([(75, 0), (1, 1)], start=2):
+        job.order(0, f"sys.exit({code})")
+        job.causes(round_number)
+        assert (failure(job)["exitCode"], job.status["restarts"]) == (code, restarts)
+    job.patch(failurePolicy={"resetAfterSeconds": 1})
+    job.event("BudgetRefilled")
+    assert job.status["restarts"] == 0
+    job.order(0, "sys.stderr.write('bad config\\n'); sys.exit(42)")
+    assert job.reaches("Failed", reason="FailureRule")["message"].endswith("exited with code 42: bad config")
+
+
+def test_known_causes_are_named(new_job):
+    """S1, S2 and more: each error is really caused, one after the other."""
+    shm = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}}
+    container = {"volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}]}
+    ignore = [{"action": "Ignore", "onExitCodes": {"operator": "NotIn", "values": [255]}}]
+    job = new_job(replicas=1, container=container, pod={"volumes": [shm]}, failurePolicy={"rules": ignore}).apply()
+    torn = (
+        "a, b = open('/tmp/c.pt', 'wb'), open('/tmp/c.pt', 'wb')\n"  # two writers, as when every rank saves
+        "torch.save(torch.ones(5000), a); a.close(); torch.save({'step': torch.zeros(9)}, b); b.close()\n"
+        "torch.load('/tmp/c.pt')"
+    )
+    second_store = "import subprocess; sys.exit(subprocess.call([sys.executable, '-c', {!r}]))".format(
+        "import torch.distributed as d; d.init_process_group('gloo')"
+    )
+    causes = [
+        ("TornCheckpoint", torn),
+        ("DoubleLaunch", f"import subprocess; sys.exit(subprocess.call(['torchrun', '{SCRIPT}']))"),
+        ("DoubleLaunch", second_store),
+        ("MissingModule", "import no_such_module"),
+        ("SharedMemoryFull", "torch.ones(1 << 23).share_memory_()"),
+        ("OutOfMemory", "torch.empty(1 << 50)"),
+        ("ScriptError", "raise RuntimeError('x' * 100_000_000 + ' the end')"),
+        ("ScriptError", "os.write(2, b'caf\\xe9 \\xff\\x00\\x07\\n'); os._exit(3)"),
+    ]
+    for number, (reason, code) in enumerate(causes, start=1):
+        job.order(0, code)
+        wait_for(lambda number=number: job.status.get("lastFailure", {}).get("round") == number)
+        last = job.status["lastFailure"]
+        assert (last["reason"], "advice" in last) == (reason, reason != "ScriptError"), last
+        assert len(last["message"].encode()) <= 2000
+        assert last["message"].replace("\n", "").isprintable()
+    assert last["message"] == "caf\ufffd \ufffd"
+    job.trains(1)
+
+
+def test_a_command_that_fails_before_torchrun(new_job):
+    job = new_job(replicas=3, failurePolicy={"maxRestarts": 1}, container={"command": ["python", SCRIPT]}).apply()
+    job.reaches("Failed", reason="RestartsExhausted")
+    assert failure(job)["reason"] == "NoLauncher"
+    assert len(job.events("NoLauncher")) == 1  # three pods failed together, for one restart
+
+
+@pytest.mark.parametrize(
+    "stuck",
+    [
+        pytest.param("time.sleep(600)", id="python"),
+        pytest.param("import ctypes; ctypes.PyDLL(None).sleep(600)", id="c-with-the-gil"),
+    ],
+)
+def test_s5_a_hang_names_the_odd_rank(new_job, stuck):
+    job = new_job(replicas=1, nprocPerNode=3).apply()
+    pods = job.trains(3)
+    job.patch(failurePolicy={"hangTimeoutSeconds": 8})
+    job.order(1, f"def load_shard():\n    {stuck}\nload_shard()")
+    last = failure(job)
+    assert (last["reason"], last["rank"], last["pod"]) == ("Hang", 1, pods[1])
+    assert last["message"].splitlines()[:3] == [
+        "No progress for 8 s. Rank 1 differs from the others.",
+        "rank 1:",
+        "  order.py:2 in load_shard",
+    ]
+    assert "ranks 0, 2:" in last["message"]
+    assert "order.py:2 in load_shard" in job.describe()
+    job.trains(3)
+    assert job.status["restarts"] == 1
+
+
+def test_a_slow_quiet_script_is_left_alone(new_job):
+    job = new_job().apply()
+    job.trains(2)
+    job.patch(failurePolicy={"hangTimeoutSeconds": 4})
+    collectives = "for _ in range(5): time.sleep(2); dist.barrier()\n"
+    computing = "end = time.time() + 10\nwhile time.time() < end: sum(x * x for x in range(1000))\n"
+    for rank, code in enumerate([collectives + computing, collectives]):
+        job.order(rank, f"{code}log('awake')", "end")
+    job.succeeds()
+    assert len(job.lines("awake")) == 2
+    job.assert_free()

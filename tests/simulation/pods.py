@@ -1,0 +1,176 @@
+"""Pods: the real Keeper in each coordinator, and a model of the agent in each worker."""
+
+import dataclasses
+import signal
+
+from elasticjob.coordinator.keeper import Keeper
+from elasticjob.protocol import AgentState, Exit, Failure, Intent, Orders, Phase
+from elasticjob_operator.policy.pods import Pod, Termination
+from tests.simulation.network import Connection
+
+ECHO = "RuntimeError: Connection closed by peer"
+
+
+class SimulatedPod:
+    def __init__(self, world, name, role, index):
+        self.world, self.name = world, name
+        self.shown = Pod(name, world.job.metadata.uid, role, index, world.time, uid=name, node="node", address=name)
+        self.starts_at = world.now + world.random.uniform(0.5, 4)
+        self.termination = None
+        self.island = 0  # the API server and the operator are on island 0
+        self.frozen = False
+        self.asked_to_stop = False
+
+    @property
+    def is_alive(self):
+        return self.world.now >= self.starts_at and self.termination is None
+
+    @property
+    def is_awake(self):
+        return self.is_alive and not self.frozen
+
+    def end(self, code, reason=""):
+        self.termination = self.termination or Termination("main", code, reason)
+
+    def show(self, **changes):
+        self.shown = dataclasses.replace(self.shown, **changes)
+
+    def kubelet(self):
+        if self.island or self.world.random.random() < 0.4:
+            return
+        if self.shown.deleted_by or self.shown.being_stopped:
+            self.asked_to_stop = True
+            if not self.is_awake:
+                self.end(128 + signal.SIGKILL)
+        if self.termination and self.shown.deleted_by:
+            del self.world.pods[self.name]
+        elif self.termination and not self.shown.finished:
+            lost = "its node restarted" if self.termination.reason == "Unknown" else ""
+            self.show(finished=True, termination=self.termination, disruption=lost)
+        elif self.is_alive and not self.shown.started:
+            self.show(started=True, ready=True)
+
+
+class Coordinator(SimulatedPod):
+    def __init__(self, world, name, index):
+        super().__init__(world, name, "coordinator", index)
+        self.keeper = Keeper(world.EPOCH, self.starts_at)
+        self.connections = {}
+
+    def accept(self, client, pod):
+        self.connections[pod] = Connection(self.world, client, self)
+        return self.connections[pod]
+
+    def end(self, code, reason=""):
+        super().end(code, reason)
+        for connection in self.connections.values():
+            connection.closed = True
+
+    def step(self):
+        if self.asked_to_stop:
+            self.end(0)
+            return
+        keeper, now = self.keeper, self.world.now
+        for pod, connection in list(self.connections.items()):
+            for message in connection.receive("up"):
+                if isinstance(message, Intent):
+                    keeper.intent = message
+                elif isinstance(message, AgentState):
+                    keeper.on_state(pod, message, now)
+                else:
+                    keeper.on_beat(pod, 0, now)
+            if connection.closed and connection.is_passable:
+                del self.connections[pod]
+                keeper.on_disconnect(pod, now)
+        keeper.step(now)
+        for pod, connection in self.connections.items() if keeper.intent else ():
+            message = keeper.orders(pod) if pod else keeper.view(now)
+            if message != connection.last_sent:
+                connection.last_sent = message
+                connection.send("down", message)
+
+
+class Worker(SimulatedPod):
+    def __init__(self, world, name, index):
+        super().__init__(world, name, "worker", index)
+        self.skew = world.random.uniform(-1e5, 1e5)
+        self.state = AgentState(name, procs=1 + index % 3, master_port=1)
+        self.orders = Orders()
+        self.connection = None
+        self.group = None  # while its processes live
+        self.stops_at = None
+
+    def report(self, **changes):
+        state = dataclasses.replace(self.state, **changes)
+        if state != self.state:
+            self.state = state
+            self._send_state()
+
+    def _send_state(self):
+        if self.connection:
+            self.connection.send("up", dataclasses.replace(self.state, clock=self.world.now + self.skew))
+
+    def fail(self, message):
+        self.report(failure=Failure(self.state.seat.first_rank, 1, message, self.world.now + self.skew))
+        self._close_sockets()
+
+    def end(self, code, reason=""):
+        super().end(code, reason)
+        self._close_sockets()
+        if self.connection:
+            self.connection.closed = True
+
+    def _close_sockets(self):
+        if self.group:
+            self.group.broken_on.add(self.island)
+            self.group = None
+
+    def step(self):
+        self._stay_connected()
+        orders, state, now = self.orders, self.state, self.world.now
+        if self.asked_to_stop or orders.exit:
+            self._leave()
+        elif state.phase is Phase.WAITING:
+            self.report(ended=max(orders.ended, state.ended))
+            if orders.seat and orders.seat.round > self.state.ended:
+                self.group = self.world.group_of(orders.seat)
+                self.report(phase=Phase.RUNNING, seat=orders.seat, failure=None)
+        elif orders.ended >= state.seat.round or (state.failure and now + self.skew > state.failure.at + 5):
+            if self._has_stopped():
+                ended = max(orders.ended, state.seat.round)
+                self.report(phase=Phase.WAITING, ended=ended, master_port=state.master_port + 1)
+        elif self.group and self.world.random.random() < 0.5:
+            if self.group.is_done:
+                self.group.finished.add(self.name)
+                self.group = None
+                self.report(phase=Phase.FINISHED)
+            elif self.island in self.group.broken_on:
+                self.fail(ECHO)
+
+    def _has_stopped(self):
+        self.stops_at = self.stops_at or self.world.now + self.world.random.choice((0, 0, 0, 2))
+        if self.group and self.world.now < self.stops_at:
+            return False
+        self._close_sockets()
+        self.stops_at = None
+        return True
+
+    def _leave(self):
+        if self.state.phase is Phase.LEFT:
+            self.end({Exit.SUCCEEDED: 0, Exit.CLOSED: 1}.get(self.orders.exit, 128 + signal.SIGTERM))
+        else:
+            self.report(phase=Phase.LEAVING)
+            if self._has_stopped():
+                self.report(phase=Phase.LEFT)
+
+    def _stay_connected(self):
+        if self.connection is None or self.connection.is_lost(self.orders.heartbeat_timeout):
+            coordinator = self.world.service(self.island)
+            if coordinator is None:
+                return
+            old, self.connection = self.connection, coordinator.accept(self, self.name)
+            if old:
+                old.closed = True
+            self._send_state()
+        self.connection.send("up", "beat")
+        self.orders = [self.orders, *self.connection.receive("down")][-1]

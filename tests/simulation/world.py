@@ -1,0 +1,189 @@
+"""One seeded history: a storm of faults, then calm, then the job's end. The invariants are checked throughout."""
+
+import dataclasses
+import random
+from datetime import UTC, datetime, timedelta
+
+from elasticjob_operator.api import names
+from tests.simulation.operator import Operator
+from tests.simulation.pods import Coordinator, Worker
+from tests.support.objects import make_job
+
+TICK = 0.5
+STORM_SECONDS = 40
+SETTLING_SECONDS = 400
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    """The processes of one round."""
+
+    size: int
+    broken_on: set = dataclasses.field(default_factory=set)  # the islands on which a member's sockets have closed
+    finished: set = dataclasses.field(default_factory=set)
+    is_done: bool = False
+
+
+class World:
+    EPOCH = 1_800_000_000
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.now = self.api_up_at = 0.0
+        self.stormy, self.work_is_done = True, False
+        self.job = make_job(
+            replicas=self.random.randint(2, 4),
+            minReplicas=self.random.choice((None, 1, 2)),
+            rejoin={"settleSeconds": self.random.choice((0, 5)), "cooldownSeconds": self.random.choice((0, 0, 6))},
+            failurePolicy={"maxRestarts": 100},
+        )
+        self.pods, self.groups, self.seen_names = {}, {}, set()
+        self.own_faults = set()  # each a group, or a pod that had none
+        self.story = []
+        self.operator = Operator(self)
+
+    @property
+    def time(self):
+        return datetime.fromtimestamp(self.EPOCH + self.now, UTC)
+
+    def workers(self):
+        return [pod for pod in self.pods.values() if isinstance(pod, Worker)]
+
+    def group_of(self, seat):
+        return self.groups.setdefault((seat.round, seat.master_address, seat.master_port), Group(seat.pods))
+
+    def service(self, island):
+        coordinators = [pod for pod in self.pods.values() if isinstance(pod, Coordinator) and pod.island == island]
+        # The far side of a partition does not hear of deletions.
+        return next((pod for pod in coordinators if pod.is_awake and (island or not pod.shown.deleted_by)), None)
+
+    # The API server
+
+    def save(self, status, events):
+        before = self.job.status
+        assert status.rendezvous.round >= before.rendezvous.round, "a round number went back"
+        assert status.restarts <= len(self.own_faults), "a fault was counted twice, or a disruption at all"
+        assert status.phase != "Failed", "the job failed"
+        if status.phase == "Succeeded":
+            assert any(len(group.finished) == group.size for group in self.groups.values()), "a false success"
+        self.seen_names |= {self.job.worker_name(index) for index in before.ledger.unborn - status.ledger.unborn}
+        self.job = self.job.model_copy(update={"status": status})
+        self.story += [f"{self.now} {event.reason}: {event.message}" for event in events]
+
+    def create(self, role, index):
+        name = names.pod(self.job.name, role, index)
+        if name in self.pods:
+            return
+        assert name not in self.seen_names, "a name was used again"
+        self.pods[name] = (Worker if role == "worker" else Coordinator)(self, name, index)
+        cached = self.operator.snapshots[0][2]
+        live = [pod for pod in self.workers() if pod.shown.may_run and not pod.shown.deleted_by]
+        # One that was retired before the cache showed it is deleted as soon as it does.
+        counted = [pod for pod in live if pod.name in cached or pod.name not in self.seen_names]
+        assert len(counted) <= self.job.status.ledger.replicas or role != "worker", "a pod was doubled"
+
+    def delete(self, name):
+        if name in self.pods and not self.pods[name].shown.deleted_by:
+            self.pods[name].show(deleted_by=self.time + timedelta(seconds=30))
+
+    # Time
+
+    def tick(self):
+        self.now += TICK
+        for pod in self.random.sample(list(self.pods.values()), len(self.pods)):
+            if pod.is_awake:
+                pod.step()
+            if self.now >= self.api_up_at:
+                pod.kubelet()
+        self.operator.step()
+        training = self.training()
+        assert len(training) <= 1, "two worlds"
+        for group in training:
+            group.is_done = self.work_is_done
+
+    def training(self):
+        """The groups that can take a step: all of their members are awake, and on one island."""
+        islands = {}
+        for worker in self.workers():
+            if worker.group and worker.is_awake:
+                islands.setdefault(worker.group, []).append(worker.island)
+        return [group for group, places in islands.items() if len(places) == group.size and len(set(places)) == 1]
+
+    def run_until(self, what, condition):
+        deadline = self.now + SETTLING_SECONDS
+        while not condition():
+            assert self.now < deadline, f"the job never {what}"
+            self.tick()
+
+    def run(self):
+        ends_in_the_storm = self.random.random() < 0.25
+        while self.now < STORM_SECONDS:
+            self.work_is_done = ends_in_the_storm and self.now > STORM_SECONDS / 2
+            if self.pods and self.random.random() < 0.12:
+                self.strike()
+            self.tick()
+        self.stormy = False
+        self.heal()
+        self.edit(suspend=False)
+        self.run_until("settled", lambda: self.work_is_done or self.is_settled())
+        self.work_is_done = True
+        self.run_until("succeeded", lambda: self.job.status.phase == "Succeeded")
+        self.run_until("came to rest", lambda: all(pod.termination for pod in self.pods.values()))
+
+    def is_settled(self):
+        status, replicas = self.job.status, self.job.spec.replicas
+        training = [group.size for group in self.training()] == [replicas] == [len(self.workers())]
+        return training and status.phase == "Running" and len(status.rendezvous.members) == replicas
+
+    # Faults
+
+    def edit(self, **changes):
+        self.job = self.job.model_copy(update={"spec": self.job.spec.model_copy(update=changes)})
+
+    def heal(self):
+        for pod in self.pods.values():
+            pod.island, pod.frozen = 0, False
+
+    def strike(self):
+        pod, chance = self.random.choice(list(self.pods.values())), self.random
+        fault = chance.choice("delete crash raise freeze node partition heal reset scale operator api suspend".split())
+        self.story.append(f"{self.now} !{fault} {pod.name}")
+        if fault == "delete" and self.now >= self.api_up_at:
+            self.delete(pod.name)
+        elif fault == "crash" and pod.is_alive:
+            if isinstance(pod, Worker):
+                self.own_faults.add(pod.group or pod)
+            pod.end(137)
+        elif fault == "raise" and isinstance(pod, Worker) and pod.group and pod.is_awake:
+            self.own_faults.add(pod.group)
+            pod.fail("ValueError")
+        elif fault == "freeze":
+            pod.frozen = True
+        elif fault == "node":
+            pod.island = chance.randrange(2, 1 << 30)
+            pod.end(255, "Unknown")
+        elif fault == "partition":
+            for other in self.pods.values():
+                other.island = other.island or chance.randrange(2)
+        elif fault == "heal":
+            self.heal()
+        elif fault == "reset" and isinstance(pod, Worker) and pod.connection:
+            pod.connection.closed = True
+        elif fault == "scale":
+            self.edit(replicas=chance.randint(self.job.spec.min_replicas or 1, 5))
+        elif fault == "operator":
+            self.operator.restart(after=chance.uniform(0, 20))
+        elif fault == "api":
+            self.api_up_at = self.now + chance.uniform(0, 10)
+        elif fault == "suspend" and (self.job.spec.suspend or chance.random() < 0.3):
+            self.edit(suspend=not self.job.spec.suspend)
+
+
+def check(seed):
+    world = World(seed)
+    try:
+        world.run()
+    except AssertionError as error:
+        error.add_note("\n".join([f"seed {seed}, at {world.now} s:", *world.story[-40:]]))
+        raise
+    return world

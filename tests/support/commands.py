@@ -1,0 +1,28 @@
+"""Containers for the tests' jobs."""
+
+import pytest
+
+from tests.support.job import SCRIPT
+
+ONE_POD_PER_NODE = {"ports": [{"containerPort": 7999, "hostPort": 7999}]}
+WAIT_FOR_GO = "until [ -e /job/go ]; do sleep 0.1; done"
+
+
+def by_worker(cases):
+    """Runs a piece of shell in the workers with those numbers, and then torchrun with any $flags that it has set."""
+    arms = " ".join(f"*-{number}) {shell};;" for number, shell in cases.items())
+    return {"command": ["sh", "-c", f"case $POD in {arms} esac; exec torchrun $flags {SCRIPT}"]}
+
+
+def old_torch(cluster, version):
+    """Settings for a job whose workers run an older release, from a folder of the host."""
+    prefix = cluster.state / f"envs/torch-{version}"
+    if not (prefix / "bin/torchrun").exists():
+        pytest.skip("run tests/cluster/old-torch")
+    return {
+        "container": {
+            "command": [f"{prefix}/bin/torchrun", SCRIPT],
+            "volumeMounts": [{"name": "torch", "mountPath": str(prefix), "readOnly": True}],
+        },
+        "pod": {"volumes": [{"name": "torch", "hostPath": {"path": str(prefix)}}]},
+    }
