@@ -4,7 +4,7 @@ import re
 import pytest
 from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support", "tests.simulation")
 

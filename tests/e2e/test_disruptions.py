@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cluster import OPERATOR_NAMESPACE
-from tests.support.commands import ONE_POD_PER_NODE
+from tests.support.commands import ONE_POD_PER_NODE, SPREAD, coordinator_on
 from tests.support.waiting import wait_for
 
 
@@ -20,22 +20,10 @@ def kill_node(cluster):
         cluster.ctl("start-node", node)
 
 
-def spread():
-    """Prefers one worker on each node, and so leaves room for a replacement on a node that has one."""
-    selector = {"matchLabels": {"elasticjob.dev/role": "worker"}}
-    term = {"weight": 100, "podAffinityTerm": {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}}
-    return {"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}}
-
-
 def test_f1_a_node_dies(new_job, cluster, kill_node):
     """With the coordinator on it, too."""
     node = next(node for node in cluster.nodes() if node != cluster.operator_pod()["spec"]["nodeName"])
-    there = {
-        "weight": 50,
-        "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]},
-    }
-    coordinator = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [there]}}}
-    job = new_job(replicas=3, minReplicas=2, pod=spread(), rendezvous={"coordinator": coordinator}).apply()
+    job = new_job(replicas=3, minReplicas=2, pod=SPREAD, rendezvous=coordinator_on(node)).apply()
     members = job.trains(3)
     (victim,) = (name for name, pod in job.pods().items() if pod["spec"]["nodeName"] == node)
     assert job.coordinator()["spec"]["nodeName"] == node
@@ -65,6 +53,21 @@ def test_f2_eviction_and_kubelet_rejection(new_job, cluster):
     wait_for(lambda: len(rejected.events("Disrupted")) >= 2)
     assert "OutOfcpu" in rejected.event("Disrupted")["message"]
     rejected.assert_free()
+
+
+def test_f2_preemption(new_job, cluster):
+    job = new_job(minReplicas=1, container=ONE_POD_PER_NODE).apply()
+    survivor, victim = job.trains(2)
+    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9}
+    cluster.apply(urgent)
+    there = {
+        "priorityClassName": "urgent",
+        "nodeSelector": {"kubernetes.io/hostname": job.pods()[victim]["spec"]["nodeName"]},
+    }
+    new_job("urgent", replicas=1, container=ONE_POD_PER_NODE, pod=there).apply()
+    assert "PreemptionByScheduler" in job.event("Disrupted")["message"]
+    wait_for(lambda: job.lines("step", pod=f"{job.name}-worker-2"))
+    job.assert_free(survivor)
 
 
 def test_f3_a_frozen_member(new_job, cluster):

@@ -1,5 +1,7 @@
 """The script is at fault, and `kubectl describe` says how."""
 
+import re
+
 import pytest
 
 from tests.support.job import SCRIPT
@@ -33,6 +35,15 @@ def test_f4_the_first_rank_is_blamed_once(new_job):
     wait_for(lambda: pods[3] not in job.pods())
     assert "Restart 1 of 3. Rank 3 in " in job.describe()
     assert job.status["lastFailure"] == last
+
+
+@pytest.mark.parametrize("flag", ["--monitor-interval=5", "--tee=3", "--run-path"])
+def test_the_error_is_found_and_the_log_is_whole(new_job, flag):
+    job = new_job(replicas=1, failurePolicy={"maxRestarts": 0}, container={"command": ["torchrun", flag, SCRIPT]})
+    job.order(0, "for line in range(20_000): print(f'<{line}>', file=sys.stderr)\nraise KeyError('lr')")
+    job.apply().reaches("Failed")
+    assert failure(job)["message"].endswith("KeyError: 'lr'")
+    assert re.findall(r"<(\d+)>$", job.logs(failure(job)["pod"]), re.MULTILINE) == list(map(str, range(20_000)))
 
 
 def test_f5_a_signal_again_and_again(new_job):

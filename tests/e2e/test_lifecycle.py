@@ -53,3 +53,15 @@ def test_deletion_is_clean_from_every_state(new_job):
     training.kubectl("delete", "ejob", "waiting", "pending", "suspended", "failed")
     for job in (training, waiting, pending, suspended, failed):
         wait_for(lambda job=job: not owned(job))
+
+
+def test_nothing_is_written_while_nothing_changes(new_job, cluster):
+    job = new_job(failurePolicy={"hangTimeoutSeconds": 60})
+    before = cluster.writes()
+    job.apply().trains(2)
+    job.reaches("Running")
+    wait_for(lambda: all(pod["metadata"]["name"].startswith(job.name) for pod in cluster.pods("default")))
+    job.trains(2, steps=40)
+    at_rest = cluster.writes()
+    job.trains(2, steps=220)  # longer than the slowest of the agents' periodic checks
+    assert before < at_rest == cluster.writes()

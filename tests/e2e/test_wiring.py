@@ -79,7 +79,7 @@ def test_words_and_variables_arrive_as_in_a_plain_pod(new_job, cluster):
         replicas=1, container={"command": ["torchrun", SCRIPT, *words[:4]], "args": words[4:], "env": variables}
     )
     (job.folder / "sitecustomize.py").write_text("THEIRS = True")
-    job.order(0, f"import sitecustomize; log('env', theirs=sitecustomize.THEIRS, env=dict(os.environ))", "start")
+    job.order(0, "import sitecustomize; log('env', theirs=sitecustomize.THEIRS, env=dict(os.environ))", "start")
     job.apply()
 
     plain = {"name": "plain", "image": WORKER_IMAGE, "command": ["python", "-c", show], "args": words, "env": variables}

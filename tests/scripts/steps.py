@@ -1,6 +1,7 @@
 """A training loop that tests can watch and steer through files in its folder.
 
-Each step is a real all-reduce, whose sum is logged as the world size. It has no model, so that it starts quickly.
+Each step is a real all-reduce, whose sum is logged as the world size. It has a model only with --model,
+so that it starts quickly.
 """
 
 import contextlib
@@ -34,13 +35,28 @@ def obey(moment):
         exec(compile(code, "order.py", "exec"), globals())
 
 
+def make_step():
+    if "--model" not in sys.argv:
+        return lambda: (torch.ones(1, requires_grad=True) * 2).backward()
+    layers = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10))
+    model = torch.nn.parallel.DistributedDataParallel(layers)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def train():
+        optimizer.zero_grad()
+        model(torch.randn(32, 64)).square().mean().backward()
+        optimizer.step()
+
+    return train
+
+
 def main():
     obey("start")
     dist.init_process_group("gloo")
     saved = FOLDER / "checkpoint"
     resumed = torch.tensor(int(saved.read_text()) if saved.exists() else 0)
     dist.broadcast(resumed, 0)
-    step = int(resumed)
+    step, train = int(resumed), make_step()
     log("start", step=step, world=dist.get_world_size(), argv=sys.argv[1:], torch=torch.__version__)
     while True:
         obey("step")
@@ -49,7 +65,7 @@ def main():
         if votes[1]:
             break
         step += 1
-        (torch.ones(1, requires_grad=True) * 2).backward()
+        train()
         log("step", step=step, world=int(votes[0]), group=os.environ["MASTER_PORT"])
         if RANK == 0:
             partial = FOLDER / f"checkpoint.{POD}"

@@ -12,6 +12,10 @@ from tests.support.objects import make_job
 TICK = 0.5
 STORM_SECONDS = 40
 SETTLING_SECONDS = 400
+FAULTS = (
+    *("delete", "crash", "raise", "freeze", "node", "partition"),
+    *("heal", "reset", "scale", "operator", "api", "suspend"),
+)
 
 
 @dataclasses.dataclass(eq=False)
@@ -61,6 +65,7 @@ class World:
 
     def save(self, status, events):
         before = self.job.status
+        self.story += [f"{self.now} {event.reason}: {event.message}" for event in events]
         assert status.rendezvous.round >= before.rendezvous.round, "a round number went back"
         assert status.restarts <= len(self.own_faults), "a fault was counted twice, or a disruption at all"
         assert status.phase != "Failed", "the job failed"
@@ -68,7 +73,6 @@ class World:
             assert any(len(group.finished) == group.size for group in self.groups.values()), "a false success"
         self.seen_names |= {self.job.worker_name(index) for index in before.ledger.unborn - status.ledger.unborn}
         self.job = self.job.model_copy(update={"status": status})
-        self.story += [f"{self.now} {event.reason}: {event.message}" for event in events]
 
     def create(self, role, index):
         name = names.pod(self.job.name, role, index)
@@ -146,7 +150,7 @@ class World:
 
     def strike(self):
         pod, chance = self.random.choice(list(self.pods.values())), self.random
-        fault = chance.choice("delete crash raise freeze node partition heal reset scale operator api suspend".split())
+        fault = chance.choice(FAULTS)
         self.story.append(f"{self.now} !{fault} {pod.name}")
         if fault == "delete" and self.now >= self.api_up_at:
             self.delete(pod.name)

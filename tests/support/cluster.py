@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -61,6 +62,12 @@ class Cluster:
     def operator_pod(self):
         pods = self.pods(OPERATOR_NAMESPACE, "app.kubernetes.io/component=operator")
         return next((pod for pod in pods if "deletionTimestamp" not in pod["metadata"]), None)
+
+    def writes(self):
+        """How many requests to write any of the kinds that the operator may write the API server has served."""
+        kinds = "elasticjobs|pods|services|configmaps|secrets|events|networkpolicies"
+        counter = rf'^apiserver_request_total.*,resource="(?:{kinds})".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".* (\S+)$'
+        return sum(map(float, re.findall(counter, self.request("GET", "/metrics").text, re.MULTILINE)))
 
     def scale_operator(self, replicas):
         self.kubectl("-n", OPERATOR_NAMESPACE, "scale", "deployment/elasticjob-operator", f"--replicas={replicas}")

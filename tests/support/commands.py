@@ -1,4 +1,4 @@
-"""Containers for the tests' jobs."""
+"""Settings for the tests' jobs."""
 
 import pytest
 
@@ -6,6 +6,15 @@ from tests.support.job import SCRIPT
 
 ONE_POD_PER_NODE = {"ports": [{"containerPort": 7999, "hostPort": 7999}]}
 WAIT_FOR_GO = "until [ -e /job/go ]; do sleep 0.1; done"
+_APART = {"labelSelector": {"matchLabels": {"elasticjob.dev/role": "worker"}}, "topologyKey": "kubernetes.io/hostname"}
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+# One worker on each node if possible, which leaves room for a replacement when a node dies.
+SPREAD = {"affinity": {"podAntiAffinity": {_PREFERRED: [{"weight": 100, "podAffinityTerm": _APART}]}}}
+
+
+def coordinator_on(node):
+    there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    return {"coordinator": {"affinity": {"nodeAffinity": {_PREFERRED: [{"weight": 50, "preference": there}]}}}}
 
 
 def by_worker(cases):

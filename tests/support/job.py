@@ -1,7 +1,9 @@
 """An ElasticJob on the test cluster that runs tests/scripts/steps.py."""
 
 import copy
+import itertools
 import json
+import math
 import shutil
 import uuid
 
@@ -86,6 +88,11 @@ class Script:
     def groups(self):
         """The world size of each process group that has taken a step, in order."""
         return list({line["group"]: line["world"] for line in self.lines("step")}.values())
+
+    def longest_gap(self, since, until=math.inf):
+        """Between two steps, of which the later one came in that time."""
+        times = [line["time"] for line in self.lines("step")]
+        return max(later - earlier for earlier, later in itertools.pairwise(times) if since < later <= until)
 
     def resumed_without_loss(self):
         """Whether the last start took up, to within the step in flight, where the steps before it had ended."""

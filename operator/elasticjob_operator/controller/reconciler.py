@@ -22,10 +22,13 @@ from elasticjob_operator.resources.common import Config
 from elasticjob_operator.resources.events import event
 
 _RESYNC_SECONDS = 300
-_RETRY_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
 _LOG_LINES, _LOG_BYTES = 200, 256 * 1024
 _LOG_SECONDS = 3
 log = logging.getLogger(__name__)
+
+
+def _retry_seconds(failures: int) -> float:
+    return min(0.1 * (1 << min(failures, 7)), 10.0)
 
 
 class Reconciler:
@@ -36,7 +39,7 @@ class Reconciler:
         self._cache = PodCache()
         self._link: Link | None = None
         self._logs: dict[str, str] = {}
-        self._refusal = ""
+        self._refusal, self._refusals, self._create_at = "", 0, 0.0
         self._resync_at = 0.0
         self._support_checked = False
         self._woken = asyncio.Event()
@@ -70,16 +73,14 @@ class Reconciler:
                 delay = await self._reconcile()
                 failures = 0
             except Exception as error:
-                delay = _RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)]
+                delay = _retry_seconds(failures)
                 failures += 1
                 self._note(error)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), delay)
 
     def _note(self, error: Exception) -> None:
-        if isinstance(error, creation.Refused):
-            self._refusal = str(error)
-        elif isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT:
+        if isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT:
             self._resync_at = min(self._resync_at, time.monotonic() + 1)  # unless the watch catches up first
         elif not isinstance(error, creation.NotYet):
             self._resync_at = 0.0  # a write may have gone through unanswered
@@ -103,8 +104,8 @@ class Reconciler:
         await self._create(job, plan)
         if plan.delete_job:
             await self._kube.delete(names.KIND, self._namespace, self._name, self.uid)
-        until_resync = self._resync_at - time.monotonic()
-        return min(until_resync, (plan.wake_at - datetime.now(UTC)).total_seconds()) if plan.wake_at else until_resync
+        seconds = min(self._resync_at, self._create_at or self._resync_at) - time.monotonic()
+        return min(seconds, (plan.wake_at - datetime.now(UTC)).total_seconds()) if plan.wake_at else seconds
 
     async def _resync(self) -> bool:
         """The job first: its status must never know of a pod that the cache has yet to see."""
@@ -186,11 +187,20 @@ class Reconciler:
             self.on_pod(answer)
 
     async def _create(self, job: Job, plan: Plan) -> None:
+        """A refusal is a finding, which the next pass reports. It is tried again on a back-off of its own."""
         creating = plan.create_coordinator is not None or plan.create_workers
+        refusal = ""
         if creating or (plan.coordinator and not self._support_checked):
-            await creation.ensure_support(self._kube, job, self._config)
-            self._support_checked = True
-            await creation.create_pods(self._kube, job, plan, self._config, self.on_pod)
-        if self._refusal:
-            self._refusal = ""
+            if time.monotonic() < self._create_at:
+                return
+            try:
+                await creation.ensure_support(self._kube, job, self._config)
+                self._support_checked = True
+                await creation.create_pods(self._kube, job, plan, self._config, self.on_pod)
+            except creation.Refused as error:
+                refusal = str(error)
+        self._create_at = time.monotonic() + _retry_seconds(self._refusals) if refusal else 0.0
+        self._refusals = self._refusals + 1 if refusal else 0
+        if refusal != self._refusal:
+            self._refusal = refusal
             self._woken.set()

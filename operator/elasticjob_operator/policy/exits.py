@@ -41,7 +41,8 @@ def judge_exits(draft: Draft) -> None:
         failure.hold_new_pods(draft, max(ledger.setbacks, draft.status.restarts))
     for why, pods in disrupted.items():
         outcome = "Not replaced, by rejoin.policy" if draft.spec.rejoin.policy == "Never" else "Replacing it"
-        draft.tell("Disrupted", f"{name_some(pods)} {why.rstrip('.')}. {outcome}; no restart is counted")
+        who = pods[0] if len(pods) == 1 else f"Each of {name_some(pods)}"
+        draft.tell("Disrupted", f"{who} {why.rstrip('.')}. {outcome}; no restart is counted")
 
 
 def _disruption(draft: Draft, pod: Pod | None) -> str:

@@ -74,15 +74,15 @@ def _problem(draft: Draft) -> Wait | None:
     if draft.seen.refusal:
         return Wait("CreateRefused", draft.seen.refusal)
     coordinator = draft.coordinator
-    for pod in [*draft.wanted_workers(), *filter(None, [coordinator])]:
-        if pod.may_run and pod.trouble:
-            return Wait(pod.trouble.reason, f"{pod.name}: {pod.trouble.message}")
     if coordinator and coordinator.termination and not coordinator.disruption:
         ending = coordinator.termination
         why = f"{ending.reason}, exit code {ending.code}: {last_line(ending.message)}"
         return Wait(
             "CoordinatorFailed", f"{coordinator.name} ended ({why}). It needs sh, and torch in the PATH's python"
         )
+    for pod in [*draft.wanted_workers(), *filter(None, [coordinator])]:
+        if pod.may_run and pod.trouble:
+            return Wait(pod.trouble.reason, f"{pod.name}: {pod.trouble.message}")
     outage = draft.seen.outage
     if coordinator and coordinator.started and outage and draft.has_passed(outage.since, _UNREACHABLE_SECONDS):
         return Wait("CoordinatorUnreachable", f"The operator cannot reach {coordinator.name}: {outage.error}")

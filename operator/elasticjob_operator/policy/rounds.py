@@ -21,7 +21,8 @@ def record_rounds(draft: Draft) -> None:
             _tell_round(draft, record)
     if view.members and view.round >= rendezvous.round:
         first_ranks = [0, *itertools.accumulate(member.procs for member in view.members)]
-        if view.round > rendezvous.round or view.history:  # an inherited round's members may not all be back yet
+        # An inherited round's members come back one by one.
+        if view.round > rendezvous.round or first_ranks[-1] >= rendezvous.world_size:
             rendezvous.world_size = first_ranks[-1]
             rendezvous.members = [
                 MemberStatus(pod=member.pod, ranks=to_ranges(range(first, first + member.procs)))

@@ -15,6 +15,7 @@ from elasticjob.protocol import Failure, Seat, Stack
 from elasticjob.torch_internals import TorchAgent
 
 _PROGRESS_LOOKS_SECONDS = 0.5
+_UNWATCHED_SECONDS = 5.0  # after a longer gap between looks, we cannot say that nothing happened
 _STACK_SECONDS = 0.5
 _DYING_SECONDS = 3.0
 _KILL_SECONDS = 5.0
@@ -26,7 +27,7 @@ class Group:
         self._on_change = on_change
         self._processes: list[Process] = []  # stays empty where torch runs a function instead of a command
         self._stopped_at = math.inf
-        self._looked_at = -math.inf
+        self._looked_at = self._watched_since = -math.inf
         agent.start(seat, self._spawn)
 
     def _spawn(
@@ -49,11 +50,13 @@ class Group:
 
     def idle_seconds(self) -> float:
         now = time.monotonic()
+        if now - self._looked_at >= _UNWATCHED_SECONDS:
+            self._watched_since = now
         if now - self._looked_at >= _PROGRESS_LOOKS_SECONDS:
             self._looked_at = now
             for process in self._processes:
                 process.look_for_progress()
-        return now - max((process.progress_at for process in self._processes), default=now)
+        return now - max(self._watched_since, max((process.progress_at for process in self._processes), default=now))
 
     def stacks(self) -> list[Stack]:
         for process in self._processes:

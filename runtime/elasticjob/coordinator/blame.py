@@ -12,10 +12,13 @@ from elasticjob.protocol import Failure
 _LOSS_MARGIN_SECONDS = 1.0
 
 
-def first_fault(failures: Mapping[str, Failure], losses: Iterable[float], interrupted_at: float) -> str | None:
+def first_fault(
+    failures: Mapping[str, Failure], losses: Iterable[float], interrupted_at: float, saw_it_all: bool
+) -> str | None:
     """The pod to blame. All times are on the coordinator's clock; `interrupted_at` is when a resize ended the round.
 
     Echoes come last whatever their time: a rank closes its sockets before it reports the error that made it do so.
+    They are a fault only if nothing can explain them, which a coordinator that inherited the round cannot know.
     """
     first_loss = min(losses, default=math.inf)
     cutoff = min(first_loss - _LOSS_MARGIN_SECONDS, interrupted_at)
@@ -23,4 +26,4 @@ def first_fault(failures: Mapping[str, Failure], losses: Iterable[float], interr
     if not suspects:
         return None
     echo, _, pod = min(suspects)
-    return None if echo and first_loss < math.inf else pod
+    return None if echo and (first_loss < math.inf or not saw_it_all) else pod

@@ -18,7 +18,7 @@ def explain_change(last: Sequence[str], members: Sequence[str], replicas_before:
     left, came = [pod for pod in last if pod not in new], [pod for pod in members if pod not in old]
     if not last:
         return "Started", ""
-    if left and replicas < len(last) and len(members) >= replicas:
+    if left and not came and len(members) == replicas:
         return "ScaledDown", f"{name_some(left)} left"
     if left:
         return "PodLost", f"{name_some(left)} left" + (f" and {name_some(came)} joined" if came else "")

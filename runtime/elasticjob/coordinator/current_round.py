@@ -36,7 +36,7 @@ def choose_contacts(pods: list[str], peers: Mapping[str, Peer]) -> dict[str, lis
 
 
 class Round:
-    def __init__(self, number: int, size: int, now: float) -> None:
+    def __init__(self, number: int, size: int, now: float, inherited: bool = False) -> None:
         self.number = number
         self.size = size
         self.started_at = now
@@ -49,6 +49,7 @@ class Round:
         self.hung_at: float | None = None
         self.judged = False
         self.fault: Fault | None = None
+        self._inherited = inherited
         self._interrupted_at = math.inf
         self._watched_since: float | None = None
 
@@ -104,15 +105,15 @@ class Round:
         expects_all = self._watched_since is not None and now - self._watched_since >= timeout
         for pod in self.seats.keys() - self.losses.keys() - self.finished.keys():
             peer = peers.get(pod)
-            silent = peer is None or not peer.is_connected(now, timeout)
-            has_dropped = peer is not None and peer.has_dropped(now)
-            missed_beats = peer is None or now - peer.heard_at >= timeout
+            heard_at = peer.heard_at if peer else -math.inf
             if pod not in wanted or (peer and peer.is_departing()):
-                self.losses[pod] = now if peer and not silent else peer.heard_at if peer else -math.inf
-            elif has_dropped or (missed_beats and expects_all) or (silent and not self.is_running):
-                self.losses[pod] = peer.heard_at if peer else -math.inf
+                self.losses[pod] = heard_at
+            elif (peer and peer.has_dropped(now)) or (now - heard_at >= timeout and expects_all):
+                self.losses[pod] = heard_at
                 if self.is_running:
                     self.grace_seconds = _GRACE_AFTER_LOSS_SECONDS
+            elif not self.is_running and not (peer and peer.is_connected(now, timeout)):
+                self.losses[pod] = heard_at
         if len(self.seats) < self.size and (expects_all or not self.is_running):
             self.losses[""] = -math.inf  # a member of an inherited round that we cannot even name
 
@@ -146,5 +147,6 @@ class Round:
 
     def _judge(self, failures: dict[str, Failure]) -> None:
         self.judged = True
-        if self.fault is None and (pod := first_fault(failures, self.losses.values(), self._interrupted_at)):
+        pod = first_fault(failures, self.losses.values(), self._interrupted_at, saw_it_all=not self._inherited)
+        if pod and not self.fault:
             self.fault = Fault(self.number, pod, failures[pod])

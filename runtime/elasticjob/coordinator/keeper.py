@@ -103,7 +103,7 @@ class Keeper:
         number = max([intent.saved_round, self._chronicle.number, *(seat.round for seat in claims.values())])
         saved = intent.saved_members if intent.saved_round == number else []
         if number > self._chronicle.number:
-            self._round = Round(number, len(saved), now)
+            self._round = Round(number, len(saved), now, inherited=True)
             self._round.seats = dict.fromkeys(member.pod for member in saved)
             self._chronicle.adopt(number, saved)
         if self._round is None:

@@ -1,0 +1,23 @@
+"""Runs the benchmarks on the test cluster, and prints their tables. docs/benchmarks.md has the method."""
+
+import argparse
+
+from benchmarks import detection, footprint, pauses
+from tests.support.cluster import Cluster
+
+BENCHMARKS = {
+    "pauses": pauses.run,
+    "detection": detection.run,
+    "false-removals": detection.false_removals,
+    "watching": footprint.watching,
+    "operator": footprint.operator,
+    "coordinator": footprint.coordinator,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+parser.add_argument("--repeats", type=int, default=3)
+args = parser.parse_args()
+for name in args.only:
+    print(f"\n## {name}\n", flush=True)
+    BENCHMARKS[name](Cluster(), args.repeats)

@@ -1,0 +1,26 @@
+import contextlib
+import statistics
+
+from tests.support.waiting import wait_for
+
+
+@contextlib.contextmanager
+def running(*jobs):
+    """Leaves the cluster quiet for the next measurement."""
+    try:
+        for job in jobs:
+            job.apply()
+        yield jobs[0]
+    finally:
+        for job in jobs:
+            job.remove()
+        wait_for(lambda: not jobs[0].cluster.pods("default"), "an empty cluster")
+
+
+def spread(seconds):
+    return f"{statistics.median(seconds):.2f} s ({max(seconds):.2f})"
+
+
+def table(header, rows):
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,60 @@
+"""The real coordinator on loopback, with simulated callers."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+
+from elasticjob import wire
+from elasticjob.protocol import VERSION, Hello, Orders, Refusal, View
+from tests.support.waiting import wait_for
+
+
+class Caller:
+    """A simulated agent or operator, on a real connection."""
+
+    def __init__(self, port, pod=""):
+        self._socket = socket.create_connection(("127.0.0.1", port), 10)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._lines = self._socket.makefile("rb")
+        self.send(Hello(VERSION, "token", pod))
+
+    def send(self, message):
+        self._socket.sendall(message if isinstance(message, bytes) else wire.encode(message))
+
+    def until(self, condition):
+        while not condition(message := wire.decode(self._lines.readline(), Orders, View, Refusal)):
+            pass
+        return message
+
+    def close(self):
+        self._lines.close()
+        self._socket.close()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return holder.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as caller:
+        return caller.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def running_coordinator():
+    """Yields its process and its port."""
+    port = free_port()
+    settings = {"TOKEN": "token", "OPERATOR_DIGEST": wire.digest("token"), "RUN_ID": "loopback"}
+    settings |= {"LISTEN_ADDRESS": "127.0.0.1", "STORE_PORT": str(free_port()), "CONTROL_PORT": str(port)}
+    env = os.environ | {f"ELASTICJOB_{name}": value for name, value in settings.items()}
+    with subprocess.Popen(
+        [sys.executable, "-m", "elasticjob.coordinator"], env=env, stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            wait_for(lambda: listens(port))
+            yield process, port
+        finally:
+            process.kill()

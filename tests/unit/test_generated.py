@@ -1,0 +1,46 @@
+import ast
+import re
+import sys
+
+import pytest
+import yaml
+
+import elasticjob
+from elasticjob_operator.api import crd
+from elasticjob_operator.policy.diagnosis import CAUSES
+from scripts.generate import ROOT, generated_files
+
+
+@pytest.mark.parametrize("path", generated_files(), ids=lambda path: str(path.relative_to(ROOT)))
+def test_generated_files_match_the_models(path):
+    assert path.read_text() == generated_files()[path], "run make generate"
+
+
+def fields(node, prefix):
+    for name, field in node.get("items", node).get("properties", {}).items():
+        yield f"{prefix}.{name}", field
+        yield from fields(field, f"{prefix}.{name}")
+
+
+@pytest.mark.parametrize("part", ["spec", "status"])
+def test_every_field_has_a_description(part):
+    assert not [name for name, field in fields(crd.schema()["properties"][part], part) if not field.get("description")]
+
+
+def test_the_chart_has_the_packages_version():
+    chart = yaml.safe_load((ROOT / "charts/elasticjob/Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == elasticjob.__version__
+
+
+def test_every_known_cause_has_advice_and_a_section():
+    sections = re.findall(r"^### (\w+)", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert not [cause.reason for cause in CAUSES if cause.reason not in sections or not cause.advice]
+
+
+def test_the_runtime_needs_only_python_3_9_and_torch():
+    imported = set()
+    for path in (ROOT / "runtime").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imported |= {(getattr(node, "module", None) or alias.name).split(".")[0] for alias in node.names}
+    assert imported - sys.stdlib_module_names == {"elasticjob", "torch"}

@@ -1,0 +1,147 @@
+"""The round keeper's timing, on a fake clock."""
+
+import dataclasses
+
+import pytest
+
+from elasticjob.coordinator.keeper import Keeper
+from elasticjob.protocol import AgentState, Failure, Intent, Phase, PodInfo, Stack, Standing
+
+ECHO = "RuntimeError: Connection closed by peer"
+
+
+class Job:
+    """Three agents that obey at once, each with a clock of its own."""
+
+    def __init__(self, **intent):
+        self.now, self.silent, self.idle = 0.0, set(), 0.0
+        self.skews = {"a": 0.0, "b": 5000.0, "c": -5000.0}
+        self.states = {pod: AgentState(pod, 1, master_port=1) for pod in self.skews}
+        self.keeper = Keeper(0, 0)
+        self.keeper.intent = Intent({pod: PodInfo(Standing.STARTING) for pod in self.skews}, 3, 1, **intent)
+        for pod in self.states:
+            self.report(pod)
+        self.run(1)
+
+    def report(self, pod, **changes):
+        self.states[pod] = dataclasses.replace(self.states[pod], clock=self.now + self.skews[pod], **changes)
+        self.keeper.on_state(pod, self.states[pod], self.now)
+
+    def fail(self, pod, message, ago=0.0):
+        self.report(
+            pod, failure=Failure(self.states[pod].seat.first_rank, 1, message, self.now + self.skews[pod] - ago)
+        )
+
+    def run(self, seconds):
+        for _ in range(round(seconds * 10)):
+            self.now += 0.1
+            self.keeper.step(self.now)
+            for pod in self.states.keys() - self.silent:
+                self.keeper.on_beat(pod, self.idle, self.now)
+                self._obey(pod, self.keeper.orders(pod), self.states[pod])
+        return self.keeper.view(self.now)
+
+    def _obey(self, pod, orders, state):
+        if orders.seat and orders.seat != state.seat:
+            self.report(pod, phase=Phase.RUNNING, seat=orders.seat, failure=None, stacks=None)
+        elif orders.ended > state.ended and not orders.seat:
+            self.report(pod, phase=Phase.WAITING, ended=orders.ended)
+        elif orders.send_stacks:
+            self.report(pod, stacks=[Stack(state.seat.first_rank, ["load" if pod == "b" else "backward"])])
+
+
+def pods(view):
+    return "".join(member.pod for member in view.members)
+
+
+def test_a_dropped_connection_removes_a_member_at_once():
+    job = Job()
+    job.silent.add("a")
+    job.keeper.on_disconnect("a", job.now)
+    assert pods(job.run(0.5)) == "bc"
+
+
+@pytest.mark.parametrize("timeout", [2, 4, 30])
+def test_a_silent_member_is_removed_after_the_timeout_and_abandoned_later(timeout):
+    job = Job(heartbeat_timeout=timeout)
+    job.run(timeout)
+    job.silent.add("b")
+    assert pods(job.run(timeout - 0.2)) == "abc"
+    view = job.run(0.5)
+    assert (pods(view), view.abandoned, view.faults) == ("ac", [], [])
+    assert job.run(4 * timeout).abandoned == ["b"]
+
+
+def test_our_own_stall_removes_nobody():
+    job = Job()
+    job.run(10)
+    job.now += 60
+    job.keeper.on_beat("a", 0, job.now)
+    assert job.run(10).round == 1
+
+
+def test_a_round_that_is_wholly_silent_is_left_running():
+    job = Job()
+    job.silent = set("abc")
+    view = job.run(100)
+    assert (view.wait.reason, view.abandoned) == ("MembersUnreachable", [])
+    job.silent = set("bc")
+    job.run(3)
+    job.silent = set()
+    assert job.run(10).round == 1
+
+
+def test_the_first_failure_is_blamed_whatever_the_clocks_say():
+    job = Job()
+    job.fail("c", "KeyError", ago=0.1)
+    job.fail("b", "ValueError", ago=0.2)
+    job.fail("a", ECHO, ago=0.3)
+    assert [(fault.round, fault.pod) for fault in job.run(1).faults] == [(1, "b")]
+
+
+def test_an_echo_waits_for_its_cause():
+    job = Job()
+    job.fail("a", ECHO)
+    assert job.run(1.5).running
+    job.fail("c", "ValueError")
+    assert [fault.pod for fault in job.run(1).faults] == ["c"]
+
+
+def test_any_error_that_follows_a_loss_is_free():
+    job = Job()
+    job.silent.add("c")
+    job.fail("a", "MyFrameworkError: step failed")
+    view = job.run(5)
+    assert (pods(view), view.faults) == ("ab", [])
+
+
+def test_a_restart_waits_for_the_verdict_and_the_backoff():
+    job = Job()
+    job.fail("a", "ValueError")
+    assert job.run(2).wait.reason == "BackOff"
+    job.keeper.intent = dataclasses.replace(job.keeper.intent, judged_round=1, backoff_seconds=16)
+    assert job.run(13).round == 1
+    view = job.run(2)
+    assert (view.round, view.faults, view.history[-1].cause) == (2, [], "Fault")
+
+
+def test_a_hang_needs_every_member_idle_for_the_whole_timeout():
+    job = Job(hang_timeout=600)
+    job.idle = 599
+    assert job.run(5).running
+    job.idle = 600
+    (fault,) = job.run(1).faults
+    assert (fault.hang, fault.pod, fault.failure.rank) == (True, "b", 1)
+    assert fault.failure.message.splitlines()[1:] == ["rank 1:", "  load", "ranks 0, 2:", "  backward"]
+
+
+def test_success_needs_every_member_and_admits_nobody_meanwhile():
+    job = Job()
+    job.report("b", phase=Phase.FINISHED)
+    job.keeper.intent = Intent({pod: PodInfo(Standing.STARTING) for pod in "abcd"}, 4, 1)
+    job.keeper.on_state("d", AgentState("d", 1, master_port=1), job.now)
+    view = job.run(1)
+    assert (view.finish, view.round, view.wait.reason) == (None, 1, "Finishing")
+    job.report("a", phase=Phase.FINISHED)
+    job.report("c", phase=Phase.FINISHED)
+    assert job.run(0.1).finish.first == "b"

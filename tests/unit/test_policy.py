@@ -1,0 +1,144 @@
+"""Decisions that the cluster tests and the simulation do not reach, or reach too slowly."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from elasticjob.protocol import Closure, Failure, Fault, Member, RoundRecord, View, Wait
+from elasticjob_operator.api.indexes import from_ranges, to_ranges
+from elasticjob_operator.api.status import Status
+from elasticjob_operator.policy.decide import decide
+from elasticjob_operator.policy.draft import Outage, Seen
+from elasticjob_operator.policy.failure import backoff_seconds
+from elasticjob_operator.policy.pods import Termination
+from tests.support.objects import NOW, make_job, make_pod
+
+
+class Passes:
+    """A job whose pods are all up, with the first few in round 1."""
+
+    def __init__(self, training, handler="Managed", **spec):
+        self.job, self.now, self.logs, self.outage = make_job(**spec), NOW, {}, None
+        self.pods, self.view = {}, None
+        for index in self.again().create_workers:
+            self.put(index)
+        self.put(0, role="coordinator")
+        members = [Member(f"demo-worker-{index}", 1) for index in training]
+        history = [RoundRecord(1, NOW.timestamp(), "Started", "", len(members), len(members))]
+        last_rounds = {member.pod: 1 for member in members}
+        self.view = View(handler, 1, members, True, history, last_rounds=last_rounds)
+        self.again()
+
+    def put(self, index, **facts):
+        pod = make_pod(index, **facts)
+        self.pods[pod.name] = pod
+
+    def again(self, after=0, **view):
+        self.now += timedelta(seconds=after)
+        self.view = self.view and View(**{**vars(self.view), **view})
+        plan = decide(self.job, Seen(self.pods, self.view, self.outage, self.logs), self.now)
+        self.job.status = self.status = Status.model_validate(plan.status.to_json())
+        return plan
+
+
+@given(st.sets(st.integers(0, 60)))
+def test_ranges_hold_any_set(numbers):
+    assert from_ranges(to_ranges(numbers)) == numbers
+
+
+def test_a_second_look_changes_nothing():
+    job = Passes([0, 1])
+    before = job.job.status
+    plan = job.again(after=86400)
+    assert plan.status == before
+    assert not (plan.events or plan.delete or plan.create_workers or plan.wake_at)
+
+
+@given(st.sets(st.integers(0, 5), min_size=1), st.integers(1, 5))
+def test_scale_down_takes_idle_pods_first_and_then_the_newest(training, replicas):
+    job = Passes(sorted(training), replicas=6, minReplicas=1)
+    job.job.spec.replicas = replicas
+    by_use = sorted(training) + sorted(set(range(6)) - training)
+    assert {pod.index for pod in job.again().delete} == set(by_use[replicas:])
+
+
+def test_never_replaces_nothing_but_still_scales():
+    job = Passes([0, 1, 2], replicas=3, minReplicas=1, rejoin={"policy": "Never"})
+    del job.pods["demo-worker-1"]
+    assert job.again().create_workers == []
+    job.job.spec.replicas = 4
+    assert job.again().create_workers == [3]
+
+
+def test_backoff_doubles_up_to_a_minute():
+    assert [backoff_seconds(failures) for failures in (0, 1, 2, 3, 6, 7, 10**9)] == [1, 1, 2, 4, 32, 60, 60]
+
+
+def test_the_budget_refills_after_a_healthy_hour():
+    job = Passes([0, 1])
+    job.again(faults=[Fault(1, "demo-worker-0", Failure(0, 1, "boom"))])
+    assert job.again(after=3599).status.restarts == 1
+    assert job.again(after=1).status.restarts == 0
+
+
+def test_hangs_longer_than_the_refill_still_spend_the_budget():
+    job = Passes([0, 1], failurePolicy={"hangTimeoutSeconds": 7200})
+    job.again(faults=[Fault(1, "demo-worker-0", Failure(0, 0, "stuck"), hang=True)])
+    assert job.again(after=7300).status.restarts == 1
+
+
+def test_pods_of_one_round_that_die_at_different_times_count_once():
+    job = Passes([0, 1])
+    for index in (0, 1):
+        job.put(index, finished=True, termination=Termination("trainer", 137, "OOMKilled"))
+        plan = job.again(after=30)
+    assert (plan.status.restarts, plan.status.last_failure.reason) == (1, "OutOfMemory")
+    assert (plan.create_workers, [pod.index for pod in plan.delete]) == ([2, 3], [0, 1])
+
+
+def test_a_template_that_changed_while_we_were_away_replaces_every_pod():
+    job = Passes([0, 1])
+    job.job.spec.template.trainer.image = "new"
+    plan = job.again()
+    assert sorted(pod.name for pod in plan.delete) == sorted(job.pods)
+    assert (plan.status.ledger.unborn, plan.create_workers) == ({2, 3}, [])
+
+
+@pytest.mark.parametrize(("was_up", "replaced"), [(True, True), (False, False)])
+def test_only_a_coordinator_that_once_answered_is_replaced_for_silence(was_up, replaced):
+    job = Passes([0, 1])
+    job.view, job.outage = None, Outage(job.now, was_up, "timed out")
+    plan = job.again(after=100)
+    assert (plan.create_coordinator == 1) == replaced
+    assert [event.reason for event in plan.events] == ["CoordinatorReplaced" if replaced else "CoordinatorUnreachable"]
+    assert plan.status.phase == "Running"
+
+
+def test_a_closure_waits_for_the_closer_and_names_no_victim():
+    job = Passes([0, 1], handler="C10d")
+    job.put(0, finished=True, termination=Termination("trainer", 1))
+    job.logs["demo-worker-0"] = "torch.distributed.elastic.rendezvous.api.RendezvousClosedError"
+    plan = job.again(closure=Closure(1), running=False)
+    assert (plan.intent.reopen, plan.delete, plan.create_workers) == (0, [], [])
+    plan = job.again(after=15)
+    closed = plan.status.rendezvous.last_closed
+    assert (plan.intent.reopen, closed.by, closed.reason, plan.status.restarts) == (1, None, "Unknown", 0)
+
+
+def test_one_stock_pod_that_exits_0_is_no_success():
+    job = Passes([0, 1], handler="C10d")
+    job.put(1, finished=True, termination=Termination("trainer", 0))
+    assert job.again(closure=Closure(1), after=600).status.completion_time is None
+    job.put(0, finished=True, termination=Termination("trainer", 137))
+    plan = job.again()
+    assert (plan.status.completion_time, plan.status.ledger.unborn) == (None, {2, 3})
+
+
+def test_status_stays_small_at_any_size():
+    job = Passes(range(1000), replicas=2000, minReplicas=1)
+    for index in range(1000, 2000):
+        job.put(index, started=False, trouble=Wait("Unschedulable", "no node fits; " * 500))
+    assert len(json.dumps(job.again().status.to_json())) < 64 * 1024

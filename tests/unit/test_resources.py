@@ -1,0 +1,77 @@
+import pytest
+
+from elasticjob_operator.resources import support
+from elasticjob_operator.resources.common import Config, labels
+from elasticjob_operator.resources.coordinator import coordinator_pod
+from elasticjob_operator.resources.worker import worker_pod
+from tests.support.objects import UID, make_job
+
+CONFIG = Config("key", "system")
+GPUS = {"resources": {"limits": {"nvidia.com/gpu": 8}}}
+
+
+def variables(pod):
+    return {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "default", "forced"),
+    [({}, "1", None), ({"container": GPUS}, "8", None), ({"container": GPUS, "nprocPerNode": "cpu"}, "cpu", "cpu")],
+)
+def test_processes_in_a_pod(settings, default, forced):
+    found = variables(worker_pod(make_job(**settings), 0, []))
+    assert (found["PET_NPROC_PER_NODE"], found.get("ELASTICJOB_NPROC")) == (default, forced)
+
+
+def test_the_users_own_settings_are_kept():
+    container = {
+        "env": [{"name": "PET_MAX_RESTARTS", "value": "0"}],
+        "volumeMounts": [{"name": "mine", "mountPath": "/dev/shm/"}],
+        "fromTheFuture": {"a": 1},
+    }
+    metadata = {"labels": {"sidecar.istio.io/inject": "true", "elasticjob.dev/job": "other"}}
+    job = make_job(container=container, pod={"restartPolicy": "Always"}, template={"metadata": metadata})
+    pod = worker_pod(job, 3, ["dead-node"])
+    trainer = pod["spec"]["containers"][0]
+    assert [entry for entry in trainer["env"] if entry["name"] == "PET_MAX_RESTARTS"] == trainer["env"][-1:]
+    assert [mount["name"] for mount in trainer["volumeMounts"]] == ["mine", "elasticjob-runtime"]
+    assert trainer["fromTheFuture"] == {"a": 1}
+    assert pod["metadata"]["labels"] == {**labels(job, "worker"), "sidecar.istio.io/inject": "true"}
+    assert pod["spec"]["restartPolicy"] == "Never"
+    assert worker_pod(job, 3, ["dead-node"]) == pod  # building leaves the template as it was
+
+
+def test_the_coordinator_takes_no_gpu_and_no_queue():
+    pod = {"tolerations": [{"operator": "Exists"}], "nodeSelector": {"gpu": "h100", "kubernetes.io/arch": "arm64"}}
+    job = make_job(container=GPUS, pod=pod, template={"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "a"}}})
+    built = coordinator_pod(job, 0, [], CONFIG)
+    assert "nvidia.com/gpu" not in str(built)
+    assert "kueue" not in str(built)
+    assert variables(built)["NVIDIA_VISIBLE_DEVICES"] == "void"
+    assert built["spec"]["tolerations"] == pod["tolerations"]
+    assert built["spec"]["nodeSelector"] == {"kubernetes.io/arch": "arm64"}
+
+
+def test_tokens_differ_by_job_and_holder_and_show_in_no_pod():
+    job, again = make_job(), make_job()
+    again.metadata.uid = UID + "1"
+    tokens = {CONFIG.token(each, holder) for each in (job, again) for holder in ("worker", "operator")}
+    assert len(tokens) == 4
+    pods = str([worker_pod(job, 0, []), coordinator_pod(job, 0, [], CONFIG)])
+    assert not [token for token in tokens if token in pods]
+
+
+@pytest.mark.parametrize(
+    ("host_network", "cidrs", "sources"),
+    [
+        (False, ("10.0.0.0/8",), [{"podSelector": {"matchLabels": labels(make_job())}}]),
+        (True, ("10.0.0.0/8",), [{"ipBlock": {"cidr": "10.0.0.0/8"}}]),
+        (True, (), []),
+    ],
+)
+def test_who_may_reach_the_coordinator(host_network, cidrs, sources):
+    policy = support.network_policy(make_job(pod={"hostNetwork": host_network}), Config("key", "system", True, cidrs))
+    workers, operator = policy["spec"]["ingress"]
+    assert workers["from"] == sources
+    assert operator["ports"] == [{"port": 29401}]
+    assert policy["spec"]["policyTypes"] == ["Ingress"]

@@ -1,0 +1,110 @@
+"""Properties of the round function."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from elasticjob.coordinator.current_round import choose_contacts, seat_members
+from elasticjob.coordinator.peers import Peer
+from elasticjob.coordinator.rounds import Situation, next_round
+from elasticjob.protocol import AgentState, Intent, PodInfo, Standing
+
+NOW = 100.0
+PODS = list("abcdefg")
+
+
+@st.composite
+def cases(draw):
+    standings = st.sampled_from([Standing.STARTING] * 4 + list(Standing))
+    replicas = draw(st.integers(1, len(PODS)))
+    intent = Intent(
+        pods={pod: PodInfo(draw(standings)) for pod in PODS},
+        replicas=replicas,
+        minimum=draw(st.integers(1, replicas)),
+        readmit=draw(st.booleans()),
+        settle_seconds=draw(st.sampled_from([0, 30])),
+        cooldown_seconds=draw(st.sampled_from([0, 30])),
+    )
+    last = draw(st.lists(st.sampled_from(PODS), unique=True))
+    running = bool(last) and draw(st.booleans())
+    states = {pod: draw(st.sampled_from(["ready", "ready", "ready", "silent", "left", "new"])) for pod in PODS}
+    busy = {pod for pod in last if states[pod] == "ready" and (running or draw(st.integers(0, 9)) == 0)}
+    times = st.sampled_from([0.0, 90.0])
+    return intent, Situation(
+        last=last,
+        running_since=draw(times) if running else None,
+        ready={pod: draw(times) for pod in PODS if states[pod] == "ready" and pod not in busy},
+        busy=busy,
+        left={pod for pod in PODS if states[pod] == "left"},
+        veterans={*last, *draw(st.sets(st.sampled_from(PODS)))},
+        heard={pod for pod in PODS if states[pod] != "new"},
+        unaccounted=[pod for pod in PODS if states[pod] == "silent"] if draw(st.booleans()) else [],
+    )
+
+
+rounds = cases().map(lambda case: (*case, next_round(*case, NOW))).filter(lambda case: isinstance(case[2], list))
+
+
+@given(rounds)
+def test_sizes_stay_in_bounds_with_wanted_pods_only(case):
+    intent, situation, members = case
+    assert intent.minimum <= len(members) == len(set(members)) <= intent.replicas
+    assert set(members) <= set(intent.wanted()) & {*situation.ready, *situation.busy}
+
+
+@given(rounds)
+def test_survivors_keep_their_order_ahead_of_newcomers(case):
+    _, situation, members = case
+    survivors = [pod for pod in situation.last if pod in members]
+    assert members[: len(survivors)] == survivors
+
+
+@given(rounds)
+def test_never_two_worlds(case):
+    intent, situation, members = case
+    stopped = {*situation.left, *situation.ready}
+    assert set(members) & set(situation.last) or all(
+        pod in stopped or not intent.may_run(pod) for pod in situation.last
+    )
+    assert len(situation.unaccounted) < intent.minimum
+
+
+@given(rounds)
+def test_a_running_round_ends_only_for_growth_that_is_ready(case):
+    intent, situation, members = case
+    if situation.running_since is None:
+        assert not set(members) & situation.busy
+    else:
+        newcomers = set(members) - set(situation.last)
+        assert newcomers
+        assert newcomers <= situation.ready.keys()
+        assert situation.running_since + intent.cooldown_seconds <= NOW
+        assert intent.readmit or not newcomers & situation.veterans
+
+
+@given(cases())
+def test_no_timer_holds_up_a_regrouping_or_lasts_for_ever(case):
+    intent, situation = case
+    now = 1000 if situation.running_since is not None or not situation.last else NOW
+    assert getattr(next_round(intent, situation, now), "reason", "") not in ("Settling", "Cooldown")
+
+
+def peers_with(procs):
+    return {f"pod-{i}": Peer(AgentState(f"ip-{i}", n, master_port=i + 1), 0, 0) for i, n in enumerate(procs)}
+
+
+@given(st.lists(st.integers(1, 16), min_size=1, max_size=100))
+def test_ranks_are_unique_and_dense(procs):
+    peers = peers_with(procs)
+    seats = seat_members(7, list(peers), peers).values()
+    ranks = [seat.first_rank + local for seat, count in zip(seats, procs, strict=True) for local in range(count)]
+    assert ranks == list(range(sum(procs)))
+    assert [seat.index for seat in seats] == list(range(len(procs)))
+    assert {(seat.world_size, seat.master_address, seat.master_port) for seat in seats} == {(sum(procs), "ip-0", 1)}
+
+
+@given(st.integers(1, 200))
+def test_reachability_costs_each_pod_at_most_three_connections_each_way(size):
+    peers = peers_with([1] * size)
+    contacts = choose_contacts(list(peers), peers)
+    called = [contact.pod for of_pod in contacts.values() for contact in of_pod]
+    assert {len(of_pod) for of_pod in contacts.values()} == {called.count(pod) for pod in peers} == {min(3, size - 1)}

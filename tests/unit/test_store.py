@@ -1,0 +1,43 @@
+"""The coordinator's turns at a real TCPStore."""
+
+import datetime
+from concurrent.futures import ThreadPoolExecutor
+
+from torch.distributed import TCPStore
+
+from elasticjob import torch_internals
+from elasticjob.coordinator import stock_state
+from elasticjob.coordinator.store import Store
+from elasticjob.protocol import Intent, PodInfo, Standing
+from tests.support.loopback import free_port
+
+INTENT = Intent({"pod": PodInfo(Standing.STARTING, "ip")}, 1, 1)
+
+
+def store_and_client():
+    port = free_port()
+    store = Store("127.0.0.1", port, "run", 0)
+    return store, lambda: TCPStore("127.0.0.1", port, timeout=datetime.timedelta(seconds=30))
+
+
+def test_looking_for_a_key_does_not_wake_an_agent_that_waits_for_it():
+    store, client = store_and_client()
+    node, writer = stock_state.Node("ip", 1, 0), client()
+    state = stock_state.StockState(complete=True, participants=(node,), heartbeats={node: datetime.datetime.now()})
+    writer.set(torch_internals.stock_state_key("run"), stock_state.encode(state))
+    key, value = torch_internals.stock_role_keys("run", 0, 0)[0], b'{"local_world_size": 5}'
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(client().get, key)
+        for _ in range(200):
+            store.step(INTENT, 0)
+        writer.set(key, value)
+        assert reading.result() == value
+    store.step(INTENT, 0)
+    assert store.view().members[0].procs == 5
+
+
+def test_garbage_in_the_store_is_reported():
+    store, client = store_and_client()
+    client().set(torch_internals.stock_state_key("run"), b"\xff\xfe")
+    store.step(INTENT, 0)
+    assert store.view().wait.reason == "StateUnreadable"
