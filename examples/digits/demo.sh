@@ -4,17 +4,19 @@ set -euo pipefail
 job=ejob/digits
 
 step() { printf '\n$ %s\n' "$*"; "$@"; }
-rank_zero() { kubectl get $job -o 'jsonpath={.status.rendezvous.members[0].pod}'; }
-progress() { kubectl logs "$(rank_zero)" --tail=1 2>/dev/null || true; }
+members() { kubectl get $job -o 'jsonpath={.status.rendezvous.members[*].pod}'; }
+rank_zero() { members | cut -d' ' -f1; }
+last_log_line() { kubectl logs "$(rank_zero)" --tail=1; }
 
-# Waits until the script's own log shows a step at this world size.
-trains_at() {
+# await COMMAND PATTERN
+await() {
   local deadline=$((SECONDS + 180))
-  until progress | grep "^step .* world $1 "; do
+  until "$1" 2>/dev/null | grep "$2"; do
     ((SECONDS < deadline)) || { kubectl describe $job; exit 1; }
     sleep 0.5
   done
 }
+trains_at() { await last_log_line "^step .* world $1 "; }
 
 kubectl delete $job --ignore-not-found --cascade=foreground >/dev/null
 step kubectl apply -f "$(dirname "$0")/job.yaml"
@@ -24,7 +26,7 @@ step kubectl scale $job --replicas=3
 trains_at 3
 
 step kubectl delete pod "$(rank_zero)"
-kubectl wait $job --for='jsonpath={.status.rendezvous.members[2].pod}=digits-worker-3' --timeout=3m >/dev/null
+await members digits-worker-3
 trains_at 3
 
 step kubectl scale $job --replicas=2

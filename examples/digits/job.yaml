@@ -13,7 +13,7 @@ spec:
         image: localhost/elasticjob-worker:dev
         command: [torchrun, /examples/digits/train.py]
         # The run id is new for each job, so applying this again trains from the start.
-        args: ["--checkpoint=/checkpoints/$(PET_RDZV_ID)/model.pt", --steps=1000]
+        args: ["--checkpoint=/checkpoints/$(PET_RDZV_ID)/model.pt", --steps=600]
         env:
         - {name: OMP_NUM_THREADS, value: "1"}
         volumeMounts:

@@ -37,9 +37,8 @@ def test_f13_what_keeps_pods_from_starting_is_shown(new_job, cluster, namespace)
 
 
 def test_a_coordinator_that_cannot_start_is_shown(new_job):
-    broken = {"resources": {"limits": {"memory": "40Mi"}}}
-    job = new_job(pod=NOWHERE, rendezvous={"coordinator": broken}).apply()
-    assert "OOMKilled" in job.event("CoordinatorFailed")["message"]
+    job = new_job(pod=NOWHERE, rendezvous={"coordinator": {"image": "localhost/elasticjob-operator:dev"}}).apply()
+    assert "No module named 'torch'" in job.event("CoordinatorFailed")["message"]
 
 
 def test_a_service_of_the_same_name_is_left_alone(new_job, cluster, namespace):

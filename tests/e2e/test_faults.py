@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.commands import old_torch
 from tests.support.job import SCRIPT
 from tests.support.waiting import wait_for
 
@@ -154,7 +155,8 @@ def test_a_command_that_fails_before_torchrun(new_job):
 @pytest.mark.parametrize(
     "stuck",
     [
-        pytest.param("time.sleep(600)", id="python"),
+        pytest.param("while True: time.sleep(0.2)", id="polling"),
+        pytest.param("import re; re.match('(a+)+b', 'a' * 99)", id="spinning-in-c"),
         pytest.param("import ctypes; ctypes.PyDLL(None).sleep(600)", id="c-with-the-gil"),
     ],
 )
@@ -176,12 +178,13 @@ def test_s5_a_hang_names_the_odd_rank(new_job, stuck):
     assert job.status["restarts"] == 1
 
 
-def test_a_slow_quiet_script_is_left_alone(new_job):
-    job = new_job().apply()
+@pytest.mark.parametrize("old", [False, True], ids=["newest", "oldest"])
+def test_a_slow_quiet_script_is_left_alone(new_job, cluster, old):
+    job = new_job(**(old_torch(cluster, "2.1") if old else {})).apply()
     job.trains(2)
     job.patch(failurePolicy={"hangTimeoutSeconds": 4})
     collectives = "for _ in range(5): time.sleep(2); dist.barrier()\n"
-    computing = "end = time.time() + 10\nwhile time.time() < end: sum(x * x for x in range(1000))\n"
+    computing = "end = time.time() + 10\nwhile time.time() < end: torch.eye(500) @ torch.eye(500)\n"
     for rank, code in enumerate([collectives + computing, collectives]):
         job.order(rank, f"{code}log('awake')", "end")
     job.succeeds()

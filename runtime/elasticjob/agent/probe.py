@@ -66,17 +66,35 @@ class _Probe:
             self._send(trained=torch_internals.has_built_a_graph())
 
     def _answer_questions(self) -> None:
-        cpu_clock = time.pthread_getcpuclockid(self._main_thread)
-        collectives, place, cpu = 0, self._place(), 0.0
         with contextlib.suppress(OSError):
+            os.read(self._descriptor, 64)
+            tripwire, cpu_clock = _Tripwire(), time.pthread_getcpuclockid(self._main_thread)
+            collectives, cpu = 0, 0.0
             while os.read(self._descriptor, 64):
-                before = collectives, place, cpu
+                collectives_before, cpu_before = collectives, cpu
                 with self._in_torch:
                     collectives = torch_internals.collectives_started()
-                place, cpu = self._place(), time.clock_gettime(cpu_clock)
-                if collectives != before[0] or (place != before[1] and cpu - before[2] > _BUSY_SECONDS):
+                cpu = time.clock_gettime(cpu_clock)
+                computing = tripwire.was_crossed() and cpu - cpu_before > _BUSY_SECONDS
+                if computing or collectives != collectives_before:
                     self._send(progress=True)
 
-    def _place(self) -> list[tuple[int, int]]:
-        frame = sys._current_frames().get(self._main_thread)
-        return [(id(outer.f_code), outer.f_lasti) for outer, _ in traceback.walk_stack(frame)] if frame else []
+
+class _Tripwire:
+    """Tells whether the main thread has run any Python code. Samples of its stack cannot: a hot loop looks stuck.
+
+    The interpreter makes a pending call between two of that thread's bytecodes. Ours posts a semaphore, in C.
+    """
+
+    def __init__(self) -> None:
+        import ctypes
+
+        self._c = ctypes.pythonapi
+        self._semaphore = (ctypes.c_long * 16)()
+        self._c.sem_init(self._semaphore, 0, 1)
+
+    def was_crossed(self) -> bool:
+        crossed: bool = self._c.sem_trywait(self._semaphore) == 0
+        if crossed and self._c.Py_AddPendingCall(self._c.sem_post, self._semaphore) != 0:
+            self._c.sem_post(self._semaphore)  # the interpreter's queue is full, so try again next time
+        return crossed

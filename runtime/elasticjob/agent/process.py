@@ -113,7 +113,7 @@ class Process:
                 os.kill(self._python_pid, STACK_SIGNAL)
 
     def stack(self) -> Stack:
-        return parse_stack(self.rank, self._dump) if self._exited_at is None else Stack(self.rank, ["(exited)"])
+        return parse_stack(self.rank, self._dump) if self._exited_at is None else Stack(self.rank, ["(finished)"])
 
     def clean_up(self) -> None:
         """Kill what it left behind, such as data loaders, and let its output reach the log."""

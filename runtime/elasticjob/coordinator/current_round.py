@@ -138,12 +138,15 @@ class Round:
             self.hung_at = now
         if all(peer.state.stacks for peer in working.values()) or now >= self.hung_at + _STACK_PATIENCE_SECONDS:
             self.interrupt(now)
-            stacks = {pod: peer.state.stacks or self._no_stack(peer) for pod, peer in working.items()}
+            stacks = {pod: self._stacks_of(peer) for pod, peer in seated.items()}
             self.fault = describe_hang(self.number, stacks, intent.hang_timeout or 0) if stacks else None
 
     @staticmethod
-    def _no_stack(peer: Peer) -> list[Stack]:
-        return [Stack(peer.state.seat.first_rank if peer.state.seat else 0, ["(no answer)"])]
+    def _stacks_of(peer: Peer) -> list[Stack]:
+        state = peer.state
+        first = state.seat.first_rank if state.seat else 0
+        instead = "(finished)" if state.phase is Phase.FINISHED else "(no answer)"
+        return state.stacks or [Stack(first + local, [instead]) for local in range(state.procs)]
 
     def _judge(self, failures: dict[str, Failure]) -> None:
         self.judged = True

@@ -10,14 +10,18 @@ from elasticjob.text import name_some, shorten
 _GROUPS_SHOWN = 4
 
 
+def _innocence(stack: Stack) -> tuple[bool, bool, int]:
+    """Breaks ties. A rank inside torch is waiting for one that is not, and a stack says more than the lack of one."""
+    return stack.in_torch, all(frame.startswith("(") for frame in stack.frames), stack.rank
+
+
 def describe_hang(round_number: int, stacks: Mapping[str, list[Stack]], seconds: float) -> Fault:
     """`stacks` holds at least one stack, by pod."""
     alike: dict[tuple[str, ...], list[tuple[Stack, str]]] = {}
     for pod, of_pod in stacks.items():
         for stack in of_pod:
             alike.setdefault(tuple(stack.frames), []).append((stack, pod))
-    # Ranks inside torch are waiting for the one that is not.
-    groups = sorted(alike.values(), key=lambda group: (len(group), group[0][0].in_torch, group[0][0].rank))
+    groups = sorted(alike.values(), key=lambda group: (len(group), _innocence(group[0][0])))
     odd, pod = groups[0][0]
     verdict = "All ranks are at the same place." if len(groups) == 1 else f"Rank {odd.rank} differs from the others."
     lines = [f"No progress for {seconds:g} s. {verdict}"]
