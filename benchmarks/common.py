@@ -14,7 +14,8 @@ def running(*jobs):
     finally:
         for job in jobs:
             job.remove()
-        wait_for(lambda: not jobs[0].cluster.pods("default"), "an empty cluster")
+        cluster = jobs[0].cluster
+        wait_for(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in cluster.pods("default")))
 
 
 def spread(seconds):

@@ -33,6 +33,8 @@ def test_a_deadline_and_then_the_ttl(new_job):
     job.reaches("Failed", reason="DeadlineExceeded")
     wait_for(lambda: job.pods()[pod]["status"]["phase"] == "Failed")
     assert '"event": "step"' in job.logs(pod)
+    job.patch(ttlSecondsAfterFinished=3600)
+    job.kubectl("wait", f"ejob/{job.name}", "--for=condition=Failed")
     job.patch(ttlSecondsAfterFinished=2)
     wait_for(lambda: job.get() is None and not owned(job))
 
@@ -60,7 +62,7 @@ def test_nothing_is_written_while_nothing_changes(new_job, cluster):
     before = cluster.writes()
     job.apply().trains(2)
     job.reaches("Running")
-    wait_for(lambda: all(pod["metadata"]["name"].startswith(job.name) for pod in cluster.pods("default")))
+    wait_for(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in cluster.pods("default")))
     job.trains(2, steps=40)
     at_rest = cluster.writes()
     job.trains(2, steps=220)  # longer than the slowest of the agents' periodic checks

@@ -8,6 +8,7 @@ import sys
 
 from elasticjob import wire
 from elasticjob.protocol import VERSION, Hello, Orders, Refusal, View
+from tests.support.cluster import ROOT
 from tests.support.waiting import wait_for
 
 
@@ -44,15 +45,14 @@ def listens(port):
 
 
 @contextlib.contextmanager
-def running_coordinator():
+def running_coordinator(python=sys.executable, store_port=None):
     """Yields its process and its port."""
     port = free_port()
     settings = {"TOKEN": "token", "OPERATOR_DIGEST": wire.digest("token"), "RUN_ID": "loopback"}
-    settings |= {"LISTEN_ADDRESS": "127.0.0.1", "STORE_PORT": str(free_port()), "CONTROL_PORT": str(port)}
+    settings |= {"LISTEN_ADDRESS": "127.0.0.1", "STORE_PORT": str(store_port or free_port()), "CONTROL_PORT": str(port)}
     env = os.environ | {f"ELASTICJOB_{name}": value for name, value in settings.items()}
-    with subprocess.Popen(
-        [sys.executable, "-m", "elasticjob.coordinator"], env=env, stderr=subprocess.DEVNULL
-    ) as process:
+    env["PYTHONPATH"] = str(ROOT / "runtime")
+    with subprocess.Popen([python, "-m", "elasticjob.coordinator"], env=env, stderr=subprocess.DEVNULL) as process:
         try:
             wait_for(lambda: listens(port))
             yield process, port

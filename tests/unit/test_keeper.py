@@ -145,3 +145,17 @@ def test_success_needs_every_member_and_admits_nobody_meanwhile():
     job.report("a", phase=Phase.FINISHED)
     job.report("c", phase=Phase.FINISHED)
     assert job.run(0.1).finish.first == "b"
+
+
+def test_a_new_coordinator_waits_a_moment_for_members_that_reconnect_late():
+    job = Job()
+    saved = job.run(0).members
+    intent = Intent({pod: PodInfo(Standing.STARTING) for pod in "ab"}, 3, 1, saved_round=1, saved_members=saved)
+    job.keeper, job.silent = Keeper(0, job.now), {"b", "c"}
+    job.keeper.intent = intent
+    job.report("a")
+    assert job.run(1).round == 1
+    job.silent.remove("b")
+    job.report("b")
+    view = job.run(0.5)
+    assert (view.round, pods(view)) == (2, "ab")

@@ -81,13 +81,7 @@ def handle_closure(draft: Draft, finishing: bool) -> None:
         return
     draft.ledger.reopened = closure.serial
     last = draft.status.rendezvous.last_closed
-    if (
-        patience
-        and last
-        and last.action == "Reopened"
-        and last.round == draft.status.rendezvous.round
-        and not closure.leaver
-    ):
+    if patience and last and last.action == "Reopened" and last.round == draft.status.rendezvous.round:
         return  # a victim of the last closure has closed it again on its way out
     if draft.spec.rendezvous.on_closed == "Reopen":
         record(draft, by, reason, message, "Reopened")

@@ -50,6 +50,7 @@ _STEPS: list[Callable[[Draft], None]] = [
     lifecycle.start,
     launcher_flags.check,
     scaling.note_births,
+    exits.note_disruptions,
     rounds.record_rounds,
     closing.note_giving_up,
     failure.judge_faults,

@@ -18,29 +18,37 @@ _BLAMELESS = {
 }
 
 
+def note_disruptions(draft: Draft) -> None:
+    born = sorted(draft.ledger.workers - draft.ledger.unborn)
+    _let_go(draft, {index: why for index in born if (why := _disruption(draft, draft.workers.get(index)))})
+
+
 def judge_exits(draft: Draft) -> None:
+    # Only the coordinator knows whether a pod was in a round, and whether it closed the rendezvous.
+    if draft.view is None or closing.is_pending(draft) or success.is_finishing(draft):
+        return
+    excuses = {}
+    for pod in draft.wanted_workers():
+        if not pod.may_run:
+            excuses[pod.index] = _judge(draft, draft.view, pod)
+        if draft.finished:
+            return
+    _let_go(draft, excuses)
+
+
+def _let_go(draft: Draft, excuses: dict[int, str]) -> None:
+    """Retires those workers. An empty excuse means a fault, which has been told already."""
     ledger = draft.ledger
-    disrupted: dict[str, list[str]] = {}
-    setback = False
-    for index in sorted(ledger.workers - ledger.unborn):
-        pod, name = draft.workers.get(index), draft.job.worker_name(index)
-        why = _disruption(draft, pod)
-        if pod and not why:
-            # Only the coordinator knows whether the pod was in a round, and whether it closed the rendezvous.
-            if pod.may_run or draft.view is None or closing.is_pending(draft) or success.is_finishing(draft):
-                continue
-            why = _judge(draft, draft.view, pod)
-            if draft.finished:
-                return
-        setback |= pod is not None and not pod.may_run and pod.deleted_by is None and index not in ledger.joined
-        draft.retire(index)
-        if why:
-            disrupted.setdefault(why, []).append(name)
-    if setback:  # or else a node that rejects every pod would be sent new ones as fast as we can make them
+    stillborn = [draft.workers[index] for index in (excuses.keys() - ledger.joined) & draft.workers.keys()]
+    if any(not pod.may_run and not pod.deleted_by for pod in stillborn):
+        # Or else a node that rejects every pod would be sent new ones as fast as we can make them.
         ledger.setbacks += 1
         failure.hold_new_pods(draft, max(ledger.setbacks, draft.status.restarts))
-    for why, pods in disrupted.items():
-        outcome = "Not replaced, by rejoin.policy" if draft.spec.rejoin.policy == "Never" else "Replacing it"
+    for index in excuses:
+        draft.retire(index)
+    outcome = "Not replaced, by rejoin.policy" if draft.spec.rejoin.policy == "Never" else "Replacing it"
+    for why in dict.fromkeys(filter(None, excuses.values())):
+        pods = [draft.job.worker_name(index) for index in excuses if excuses[index] == why]
         who = pods[0] if len(pods) == 1 else f"Each of {name_some(pods)}"
         draft.tell("Disrupted", f"{who} {why.rstrip('.')}. {outcome}; no restart is counted")
 

@@ -10,6 +10,8 @@ from elasticjob_operator.policy.draft import Draft
 
 def identify(draft: Draft) -> None:
     draft.status.observed_generation = draft.job.metadata.generation
+    for condition in draft.status.conditions:  # `kubectl wait` takes no notice of one that is behind
+        condition.observed_generation = draft.job.metadata.generation
     draft.status.selector = f"{names.JOB_LABEL}={draft.job.name},{names.ROLE_LABEL}={names.WORKER}"
     draft.status.rendezvous.endpoint = f"{draft.job.host}:{STORE_PORT}"
 

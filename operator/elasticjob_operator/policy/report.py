@@ -23,8 +23,6 @@ def report(draft: Draft) -> None:
     reconnecting = draft.view is None or (draft.view.wait is not None and draft.view.wait.reason == "Reconnecting")
     if not (reconnecting and draft.holds("Running") and status.replicas):
         _report_running(draft, problem)
-    elif running := draft.condition("Running"):
-        running.observed_generation = draft.job.metadata.generation
     if not reconnecting or not draft.holds("Running"):
         status.rendezvous.waiting = _waiting(draft)
     _report_resizing(draft)

@@ -16,6 +16,7 @@ STOP_GRACE_SECONDS = 5.0
 _GRACE_AFTER_LOSS_SECONDS = 1.0  # a SIGTERM handler that needs the lost peer will never return
 _ECHO_PATIENCE_SECONDS = 2.0  # for the rank that caused an echo to tell its own error
 _STACK_PATIENCE_SECONDS = 3.0
+_RECONNECT_SECONDS = 1.5  # the longest that an agent takes to try again
 _STRAGGLER_SECONDS = 30.0  # a pod that takes this long to stop its processes is given up
 
 
@@ -52,6 +53,7 @@ class Round:
         self._inherited = inherited
         self._interrupted_at = math.inf
         self._watched_since: float | None = None
+        self._first_contact = math.inf
 
     @property
     def is_running(self) -> bool:
@@ -78,8 +80,8 @@ class Round:
                 self.finished[pod] = peer.state.trained
         if self.has_succeeded:
             return
-        self._find_losses(intent, peers, now)
         failures = {pod: peer.state.failure for pod, peer in seated.items() if peer.state.failure}
+        self._find_losses(intent, peers, now, broken=bool(failures) or not self.is_running)
         if self.is_running:
             self._end_if_broken(intent, peers, failures, now)
         if self.is_running:
@@ -90,17 +92,21 @@ class Round:
     def is_stopping(self, pod: str, peers: Mapping[str, Peer], intent: Intent, now: float) -> bool:
         """Whether the next round should wait for this member to confirm that it runs nothing."""
         peer = peers.get(pod)
-        if peer is None or peer.is_departing() or not peer.is_connected(now, intent.heartbeat_timeout):
+        if peer is None:  # a member of an inherited round, which may be a moment behind the others
+            return intent.may_run(pod) and self._first_contact <= now < self._first_contact + _RECONNECT_SECONDS
+        if peer.is_departing() or not peer.is_connected(now, intent.heartbeat_timeout):
             return False
         confirmed = peer.state.phase is Phase.WAITING and peer.state.ended >= self.number
         return not confirmed and (self.ended_at is None or now < self.ended_at + _STRAGGLER_SECONDS)
 
-    def _find_losses(self, intent: Intent, peers: Mapping[str, Peer], now: float) -> None:
+    def _find_losses(self, intent: Intent, peers: Mapping[str, Peer], now: float, broken: bool) -> None:
+        """A round that is broken anyway gains nothing by waiting for a member to reconnect."""
         timeout, wanted = intent.heartbeat_timeout, set(intent.wanted())
         if not any(pod in peers and peers[pod].is_connected(now, timeout / 2) for pod in self.seats):
             self._watched_since = None
         elif self._watched_since is None:
             self._watched_since = now
+            self._first_contact = min(self._first_contact, now)
         # Once one member is back in touch, the others get a full timeout to follow.
         expects_all = self._watched_since is not None and now - self._watched_since >= timeout
         for pod in self.seats.keys() - self.losses.keys() - self.finished.keys():
@@ -108,13 +114,15 @@ class Round:
             heard_at = peer.heard_at if peer else -math.inf
             if pod not in wanted or (peer and peer.is_departing()):
                 self.losses[pod] = heard_at
-            elif (peer and peer.has_dropped(now)) or (now - heard_at >= timeout and expects_all):
+            elif (
+                (peer and peer.has_dropped(now))
+                or (expects_all and now - heard_at >= timeout)
+                or (broken and not (peer and peer.is_connected(now, timeout)))
+            ):
                 self.losses[pod] = heard_at
                 if self.is_running:
                     self.grace_seconds = _GRACE_AFTER_LOSS_SECONDS
-            elif not self.is_running and not (peer and peer.is_connected(now, timeout)):
-                self.losses[pod] = heard_at
-        if len(self.seats) < self.size and (expects_all or not self.is_running):
+        if len(self.seats) < self.size and (expects_all or broken):
             self.losses[""] = -math.inf  # a member of an inherited round that we cannot even name
 
     def _end_if_broken(
@@ -122,9 +130,8 @@ class Round:
     ) -> None:
         failed = any(not is_echo(f.message) or now >= f.at + _ECHO_PATIENCE_SECONDS for f in failures.values())
         stopped = any(pod in peers and peers[pod].state.ended >= self.number for pod in self.seats)
-        dropped = failures and any(pod in peers and peers[pod].dropped_at <= now for pod in self.seats)
         all_gone = not any(intent.may_run(pod) for pod in self.seats)
-        if self.losses or failed or stopped or dropped or all_gone:
+        if self.losses or failed or stopped or all_gone:
             self.ended_at = now
 
     def _end_if_hung(self, intent: Intent, seated: dict[str, Peer], now: float) -> None:
