@@ -106,7 +106,7 @@ class ManagedHandler(RendezvousHandler):
             if self._link.orders.exit is Exit.SUCCEEDED:
                 return True
             self._exit_if_told()
-            self._watch(group)
+            self._watch(group, seat)
             failure = self._link.state.failure
             if failure and time.monotonic() > failure.at + _UNORDERED_STOP_SECONDS:
                 break
@@ -116,11 +116,12 @@ class ManagedHandler(RendezvousHandler):
         self._link.report(failure=group.first_failure())
         return False
 
-    def _watch(self, group: Group) -> None:
+    def _watch(self, group: Group, seat: Seat) -> None:
         orders = self._link.orders
         if group.finished():
             self._link.report(phase=Phase.FINISHED, trained=group.trained())
-        self._link.report(failure=group.first_failure(), unreachable=self._reachability.unreachable(orders.contacts))
+        unreachable = self._reachability.unreachable(seat.round, orders.contacts)
+        self._link.report(failure=group.first_failure(), unreachable=unreachable)
         self._link.idle_seconds = group.idle_seconds() if orders.watch_progress else 0.0
         if orders.send_stacks and self._link.state.stacks is None:
             self._link.report(stacks=group.stacks())

@@ -16,6 +16,7 @@ from elasticjob.protocol import Contact
 _SIOCGIFADDR = 0x8915
 _CONNECT_SECONDS = 2.0
 _RECHECK_SECONDS = 10.0
+_RECHECK_FAILED_SECONDS = 1.0
 
 
 def bound_socket(address: str) -> socket.socket:
@@ -65,18 +66,19 @@ class Reachability:
         self._listener.listen()
         self.port: int = self._listener.getsockname()[1]
         self._on_change = on_change
-        self._contacts: list[Contact] = []
-        self._unreachable: list[Contact] = []
-        self._new_contacts = threading.Event()
+        self._question: tuple[int, list[Contact]] = (0, [])
+        self._finding: tuple[int, list[str]] = (0, [])
+        self._new_question = threading.Event()
         for work in (self._answer, self._check):
             threading.Thread(target=work, daemon=True).start()
 
-    def unreachable(self, contacts: list[Contact]) -> list[str]:
-        """Those of the contacts that did not answer their last check."""
-        if contacts != self._contacts:
-            self._contacts, self._unreachable = contacts, []
-            self._new_contacts.set()
-        return [contact.pod for contact in self._unreachable if contact in contacts]
+    def unreachable(self, round_number: int, contacts: list[Contact]) -> list[str]:
+        """Those of the contacts that did not answer their last check in this round."""
+        if (round_number, contacts) != self._question:
+            self._question = round_number, contacts
+            self._new_question.set()
+        checked_in, pods = self._finding
+        return pods if checked_in == round_number else []
 
     def _answer(self) -> None:
         while True:
@@ -87,7 +89,8 @@ class Reachability:
 
     def _check(self) -> None:
         while True:
-            self._new_contacts.wait(_RECHECK_SECONDS)
-            self._new_contacts.clear()
-            self._unreachable = [contact for contact in self._contacts if not _answers(contact)]
+            self._new_question.wait(_RECHECK_FAILED_SECONDS if self._finding[1] else _RECHECK_SECONDS)
+            self._new_question.clear()
+            round_number, contacts = self._question
+            self._finding = round_number, [contact.pod for contact in contacts if not _answers(contact)]
             self._on_change()
