@@ -133,6 +133,7 @@ class Standing(str, Enum):
 class PodInfo:
     standing: Standing
     address: str = ""
+    started: bool = True  # as far as its kubelet has said
     inherited: bool = False  # it was running under an earlier coordinator
 
 

@@ -62,6 +62,7 @@ class Operator:
         world = self.world
         if plan.status != world.job.status:
             if conflict:
+                self.last_input = None  # the newer version's event will wake us
                 return
             self._write(world.save, plan.status, plan.events)
         self._write(self._tell, plan)

@@ -54,7 +54,7 @@ class World:
         return [pod for pod in self.pods.values() if isinstance(pod, Worker)]
 
     def group_of(self, seat):
-        return self.groups.setdefault((seat.round, seat.master_address, seat.master_port), Group(seat.pods))
+        return self.groups.setdefault((seat.round, seat.pods, seat.master_address, seat.master_port), Group(seat.pods))
 
     def service(self, island):
         coordinators = [pod for pod in self.pods.values() if isinstance(pod, Coordinator) and pod.island == island]

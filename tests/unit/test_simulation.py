@@ -3,8 +3,12 @@ import pytest
 from elasticjob.coordinator import rounds
 from tests.simulation.world import check
 
-# These once counted an echo in an inherited round, or left that round's members out of status.
-PAST_FAILURES = [118, 611, 1292, 1350]
+PAST_FAILURES = [
+    *(118, 611, 1292),  # an echo was counted in an inherited round
+    1350,  # that round's members were left out of status
+    *(2304, 2899, 8765),  # a coordinator died before it had handed out every seat
+    *(3777, 5418, 8310),  # pods that started behind a partition formed a second world
+]
 
 
 def test_histories_keep_the_invariants():

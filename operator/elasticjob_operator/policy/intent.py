@@ -31,11 +31,11 @@ def intent_for(draft: Draft) -> Intent:
 def _describe(draft: Draft, index: int) -> PodInfo:
     pod = draft.workers.get(index)
     if pod is None:
-        return PodInfo(Standing.STUCK if draft.seen.refusal else Standing.STARTING)
+        return PodInfo(Standing.STUCK if draft.seen.refusal else Standing.STARTING, started=False)
     if not pod.may_run:
         standing = Standing.GONE
     elif index not in draft.ledger.workers:
         standing = Standing.LEAVING
     else:
         standing = Standing.STUCK if pod.trouble else Standing.STARTING
-    return PodInfo(standing, pod.address, inherited=pod.started and index < draft.ledger.inherited_below)
+    return PodInfo(standing, pod.address, pod.started, inherited=pod.started and index < draft.ledger.inherited_below)

@@ -130,8 +130,10 @@ class Round:
     ) -> None:
         failed = any(not is_echo(f.message) or now >= f.at + _ECHO_PATIENCE_SECONDS for f in failures.values())
         stopped = any(pod in peers and peers[pod].state.ended >= self.number for pod in self.seats)
+        # An earlier coordinator may have died before it had handed out every seat.
+        unseated = any(seat is None and pod in peers for pod, seat in self.seats.items())
         all_gone = not any(intent.may_run(pod) for pod in self.seats)
-        if self.losses or failed or stopped or all_gone:
+        if self.losses or failed or stopped or unseated or all_gone:
             self.ended_at = now
 
     def _end_if_hung(self, intent: Intent, seated: dict[str, Peer], now: float) -> None:

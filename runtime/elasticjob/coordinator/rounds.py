@@ -44,7 +44,8 @@ def next_round(intent: Intent, situation: Situation, now: float) -> list[str] | 
 
 def _newcomers(intent: Intent, situation: Situation, wanted: list[str], survivors: int) -> list[str]:
     last = set(situation.last)
-    arrivals = [pod for pod in wanted if pod in situation.ready and pod not in last]
+    # A successor of ours must be able to learn from the operator which pods we may have admitted.
+    arrivals = [pod for pod in wanted if pod in situation.ready and pod not in last and intent.pods[pod].started]
     if intent.readmit:
         return arrivals
     fresh = [pod for pod in arrivals if pod not in situation.veterans]
@@ -80,7 +81,9 @@ def _settling(
     intent: Intent, situation: Situation, members: list[str], newcomers: list[str], now: float
 ) -> Wait | None:
     starting = [
-        name for name, pod in intent.pods.items() if pod.standing is Standing.STARTING and name not in situation.heard
+        name
+        for name, pod in intent.pods.items()
+        if pod.standing is Standing.STARTING and not (pod.started and name in situation.heard)
     ]
     first_arrival = min(situation.ready[pod] for pod in newcomers)
     if not starting or len(members) >= intent.replicas or now >= first_arrival + intent.settle_seconds:
