@@ -100,6 +100,23 @@ def test_f7_the_coordinator_is_deleted(new_job):
     job.assert_free(*members)
 
 
+def test_the_stock_handler_outlives_a_frozen_member_and_its_store(new_job, cluster):
+    job = new_job(minReplicas=1, rendezvous={"backend": "C10d"}).apply()
+    members = job.trains(2)
+    pod = job.pods()[members[1]]
+    cluster.signal(pod, "STOP")
+    assert job.trains(1) == members[:1]
+    cluster.signal(pod, "CONT")
+    assert job.trains(2) == members
+    job.assert_free(*members)
+
+    job.kubectl("delete", "pod", job.coordinator()["metadata"]["name"])
+    wait_for(lambda: job.lines("step", pod=f"{job.name}-worker-3"))
+    assert not set(job.trains(2)) & set(members)
+    assert job.resumed_without_loss()
+    job.assert_free()
+
+
 def test_f8_the_operator_is_away(new_job, cluster):
     job = new_job(replicas=3, minReplicas=1).apply()
     first, second, third = job.trains(3)
