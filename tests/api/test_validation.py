@@ -40,8 +40,9 @@ def test_a_wrong_manifest_is_refused(cluster, changes, field, reason):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*/*.yaml")), ids=lambda path: path.parent.name)
-def test_examples_are_accepted_with_defaults(cluster, path):
-    spec = yaml.safe_load(cluster.kubectl("create", "--dry-run=server", "-oyaml", "-f", path).stdout)["spec"]
+def test_examples_are_accepted_with_defaults(cluster, namespace, path):
+    created = cluster.kubectl("-n", namespace, "create", "--dry-run=server", "-oyaml", "-f", path)
+    spec = yaml.safe_load(created.stdout)["spec"]
     assert spec["rejoin"] == {"policy": "Always", "settleSeconds": 30, "cooldownSeconds": 0}
     assert spec["failurePolicy"] == {"maxRestarts": 3, "resetAfterSeconds": 3600}
 

@@ -77,7 +77,8 @@ class Reconciler:
                 failures += 1
                 self._note(error)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), delay)
+                async with asyncio.timeout(delay):  # wait_for can swallow a cancellation
+                    await self._woken.wait()
 
     def _note(self, error: Exception) -> None:
         if isinstance(error, ApiError) and error.code == HTTPStatus.CONFLICT:
