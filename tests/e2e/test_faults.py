@@ -44,7 +44,9 @@ def test_the_error_is_found_and_the_log_is_whole(new_job, flag):
     job.order(0, "for line in range(20_000): print(f'<{line}>', file=sys.stderr)\nraise KeyError('lr')")
     job.apply().reaches("Failed")
     assert failure(job)["message"].endswith("KeyError: 'lr'")
-    assert re.findall(r"<(\d+)>$", job.logs(failure(job)["pod"]), re.MULTILINE) == list(map(str, range(20_000)))
+    # With --tee, torch puts its prefix before each piece that it reads, even in the middle of a line.
+    log = job.logs(failure(job)["pod"]).replace("[default0]:", "")
+    assert re.findall(r"^<(\d+)>$", log, re.MULTILINE) == list(map(str, range(20_000)))
 
 
 def test_f5_a_signal_again_and_again(new_job):

@@ -159,3 +159,26 @@ def test_a_new_coordinator_waits_a_moment_for_members_that_reconnect_late():
     job.report("b")
     view = job.run(0.5)
     assert (view.round, pods(view)) == (2, "ab")
+
+
+def test_growth_waits_for_a_member_that_returns_a_moment_late():
+    job = Job()
+    job.silent = set("abc")
+    job.run(10)
+    job.keeper.intent = Intent({pod: PodInfo(Standing.STARTING) for pod in "abcd"}, 4, 1)
+    job.skews["d"], job.states["d"] = 0, AgentState("d", 1, master_port=1)
+    job.report("d")
+    job.silent = set("bc")
+    assert job.run(1).round == 1
+    job.silent = set()
+    view = job.run(1)
+    assert (view.round, pods(view)) == (2, "abcd")
+
+
+def test_a_pod_that_has_connected_but_is_not_ready_yet_is_waited_for():
+    keeper = Keeper(0, 0)
+    keeper.intent = Intent({pod: PodInfo(Standing.STARTING) for pod in "ab"}, 2, 1, settle_seconds=30)
+    keeper.on_state("a", AgentState("a", 1, master_port=1), 0)
+    keeper.on_state("b", AgentState("b", 1), 0)
+    keeper.step(0)
+    assert keeper.view(0).wait.reason == "Settling"

@@ -128,9 +128,14 @@ class Keeper:
         if current.ended_at is None:
             if current.finished:
                 return Wait("Finishing", f"{next(iter(current.finished))} has finished, so nobody is admitted")
-            if not current.is_unwatched:
+            peers = [self.peers.get(pod) for pod in current.seats]
+            if all(peer and peer.is_connected(now, intent.heartbeat_timeout) for peer in peers):
                 return None
-            if now - max(current.started_at, self._started_at) < 2 * intent.heartbeat_timeout:
+            # Growth waits until each member is back or lost, or it would leave out one that is a moment late.
+            if (
+                not current.is_unwatched
+                or now - max(current.started_at, self._started_at) < 2 * intent.heartbeat_timeout
+            ):
                 return Wait("Reconnecting", "the round's members are reconnecting")
             return Wait(
                 "MembersUnreachable",
@@ -156,7 +161,7 @@ class Keeper:
             busy=busy,
             left={pod for pod, peer in self.peers.items() if peer.state.phase is Phase.LEFT},
             veterans=self._chronicle.veterans,
-            heard=self.peers.keys(),
+            heard={pod for pod, peer in self.peers.items() if peer.state.master_port},
             unaccounted=[] if self._has_formed_a_round else [pod for pod in inherited if pod not in self.peers],
         )
 

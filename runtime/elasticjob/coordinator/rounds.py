@@ -17,7 +17,7 @@ class Situation:
     busy: Set[str] = frozenset()  # connected pods whose processes have not stopped
     left: Set[str] = frozenset()  # pods that stopped their processes and said goodbye
     veterans: Set[str] = frozenset()  # pods that have been in some round
-    heard: Set[str] = frozenset()  # pods that have ever connected
+    heard: Set[str] = frozenset()  # pods that have been ready at some time
     unaccounted: Sequence[str] = ()  # pods that may be in a round which an earlier coordinator formed
 
 
