@@ -43,11 +43,13 @@ generate: $(VENV) ## Rewrite the CRD, the field reference and the plain manifest
 
 lock: $(VENV) ## Pin the dependencies again
 	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/operator.txt
-	for set in worker dev; do \
-	  $(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 requirements/$$set.in -o requirements/$$set.txt; \
+	for set in worker dev bench; do \
+	  $(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 --override requirements/no-torch.txt \
+	    requirements/$$set.in -o requirements/$$set.txt; \
 	done
 
 bench: cluster-up ## Measure pauses, detection and overhead against baselines
+	$(BIN)/pip install -qq --no-deps --requirement requirements/bench.txt
 	$(CLUSTER)/run $(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 soak: cluster-up ## Run one job through 100 random faults
