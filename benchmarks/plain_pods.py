@@ -7,7 +7,7 @@ from tests.support.job import SCRIPT, Script, manifest
 
 class PlainPods(Script):
     def __init__(self, cluster, name, replicas, arguments, flags=None):
-        super().__init__(cluster, name)
+        super().__init__(cluster.checkpoints, name)
         self.cluster, self.name, self._replicas = cluster, name, replicas
         self._numbers, self._pods = itertools.count(), []
         endpoint = f"--rdzv-endpoint={name}-0.{name}:29400"

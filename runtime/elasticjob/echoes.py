@@ -2,8 +2,10 @@
 
 import re
 
+GROUP_BROKE = "The process group broke"  # how the training library begins its reports of one
 _ECHO = re.compile(
-    r"Connection closed by peer|\[[^\]\n]*gloo[^\]\n]*\].*(Connection re(set|fused)|Broken pipe|[Tt]imed out)"
+    rf"^{GROUP_BROKE}"
+    r"|Connection closed by peer|\[[^\]\n]*gloo[^\]\n]*\].*(Connection re(set|fused)|Broken pipe|[Tt]imed out)"
     r"|Gloo connectFullMesh failed|DistNetworkError(?!.*(EADDRINUSE|[Aa]ddress already in use))|DistStoreError"
     r"|RuntimeError: (Connection reset by peer|Broken pipe|Socket Timeout)"
     r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|collective operation timeout"

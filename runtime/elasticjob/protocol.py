@@ -9,7 +9,10 @@ from enum import Enum
 from typing import Optional
 
 VERSION = 1
+REVISION = 1  # within a version, for what an older coordinator would silently ignore
 DEFAULT_HEARTBEAT_TIMEOUT = 4.0
+DEFAULT_STOP_GRACE = 5.0
+SAVE_FAILED = "CheckpointFailed"  # the reason of a Note that is withdrawn once a save works again
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,29 @@ class GiveUp:
 
 
 @dataclass(frozen=True)
+class Save:
+    path: str
+    time: float  # on the writer's wall clock
+    step: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the job's owner should be told once."""
+
+    reason: str
+    message: str
+
+
+class Resumed(int, Enum):
+    """How far a round's processes have been seen to get."""
+
+    NOT_YET = 0
+    COLLECTIVE = 1
+    STEP = 2
+
+
+@dataclass(frozen=True)
 class AgentState:
     address: str
     procs: int
@@ -99,11 +125,19 @@ class AgentState:
     ended: int = 0  # it will start no round up to this one
     clock: float = 0.0  # its monotonic clock when this was sent
     gave_up: Optional[GiveUp] = None
+    in_place: bool = False  # its processes can go on into the next round
+    standing_by: bool = False  # and are waiting for one, or could not be started ahead
+    last_save: Optional[Save] = None
+    notes: list[Note] = field(default_factory=list)
     seat: Optional[Seat] = None  # the last one it took; the fields below are about that round
     failure: Optional[Failure] = None
     stacks: Optional[list[Stack]] = None
     unreachable: list[str] = field(default_factory=list)
     trained: Optional[bool] = None
+    resumed: Resumed = Resumed.NOT_YET
+    holds_work: bool = False  # a planned end of the round should wait for it
+    wants_drain: bool = False  # it was asked to leave
+    paused: bool = False  # its processes have stopped at an agreed step
 
 
 @dataclass(frozen=True)
@@ -117,6 +151,11 @@ class Orders:
     exit: Optional[Exit] = None
     note: str = ""  # why it waits or exits, for its log
     heartbeat_timeout: float = DEFAULT_HEARTBEAT_TIMEOUT
+    drain: bool = False  # the round is about to end
+    drain_seconds: float = 0.0  # how long its processes may still take to pause or to finish a save
+    keep_from: int = 0  # processes that last ran in an earlier round hold state that must not be used
+    prepare: bool = False  # start the processes ahead of the round, which they will enter in place
+    save: bool = False  # no round is in sight, so what the processes hold should go to disk
 
 
 # Between the operator and the coordinator
@@ -143,6 +182,10 @@ class Member:
     procs: int
 
 
+def fit(allowed_sizes: list[int], pods: int) -> int:
+    return max((size for size in allowed_sizes if size <= pods), default=0) if allowed_sizes else pods
+
+
 @dataclass(frozen=True)
 class Intent:
     pods: dict[str, PodInfo]  # oldest first; a pod that is not listed is gone
@@ -160,6 +203,14 @@ class Intent:
     reopen: int = 0  # the serial of a closure to undo
     succeeded: bool = False
     closed_note: str = ""  # set once the job has ended
+    after_checkpoint: bool = False  # newcomers wait for the next save
+    allowed_sizes: list[int] = field(default_factory=list)
+    drain_seconds: float = 0.0
+    stop_grace_seconds: float = DEFAULT_STOP_GRACE
+
+    def fit(self, pods: int) -> int:
+        """The largest round that so many pods can form."""
+        return fit(self.allowed_sizes, min(pods, self.replicas))
 
     def wanted(self) -> list[str]:
         return [name for name, pod in self.pods.items() if pod.standing in (Standing.STARTING, Standing.STUCK)]
@@ -182,6 +233,7 @@ class RoundRecord:
     detail: str
     pods: int
     world_size: int
+    pause_seconds: Optional[float] = None
 
 
 @dataclass(frozen=True)
@@ -220,3 +272,32 @@ class View:
     gave_up: Optional[GiveUp] = None
     finish: Optional[Finish] = None
     closure: Optional[Closure] = None
+    revision: int = 0
+    preparing: list[str] = field(default_factory=list)  # connected, and not ready for a round yet
+    last_save: Optional[Save] = None
+    notes: list[Note] = field(default_factory=list)
+
+
+# Between an agent and the training library in one of its processes
+
+
+@dataclass(frozen=True)
+class TrainerOrders:
+    seat: Optional[Seat] = None  # its first rank is this process's own
+    ended: int = 0
+    drain: bool = False
+    save: bool = False
+
+
+@dataclass(frozen=True)
+class TrainerState:
+    training: bool = False  # it is inside its loop, where it can be drained
+    in_place: bool = False
+    waiting_after: Optional[int] = None  # it runs nothing of this round or any before it
+    saving: bool = False
+    last_save: Optional[Save] = None
+    notes: list[Note] = field(default_factory=list)
+    round: int = 0  # the last one that it entered; the fields below are about that round
+    stepped: bool = False
+    paused: bool = False
+    failure: Optional[Failure] = None  # of its process group, which it has outlived

@@ -41,6 +41,9 @@ class WorkerSettings:
     coordinator_host: str
     grace_seconds: str
     nproc: str = ""
+    strategy: str = "Restart"
+    preload: str = ""  # separated by commas
+    checkpoint_dir: str = ""
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> WorkerSettings:

@@ -5,11 +5,13 @@ Torch is imported late: training processes load this module before the script ha
 
 from __future__ import annotations
 
+import os
 import signal
-import subprocess
+import socket
 import sys
 import time
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from elasticjob.protocol import Failure, Seat
@@ -17,6 +19,9 @@ from elasticjob.text import last_lines
 
 STOCK_STATE_MODULE = "torch.distributed.elastic.rendezvous.dynamic_rendezvous"
 STOCK_STATE_CLASS, STOCK_NODE_CLASS = "_RendezvousState", "_NodeDesc"
+READY_BACKEND = "elasticjob"
+
+_ready_backends: dict[object, Any] = {}  # a group of a registered backend cannot count collectives, but its gloo can
 
 
 def stock_state_key(run_id: str) -> str:
@@ -53,7 +58,8 @@ def collectives_started() -> int:
     """Over all of this process's groups."""
     try:
         groups = list(sys.modules["torch.distributed.distributed_c10d"]._world.pg_map)
-        return sum(group._get_sequence_number_for_group() for group in groups)
+        counters = (_ready_backends.get(group, group) for group in groups)
+        return sum(counter._get_sequence_number_for_group() for counter in counters)
     except (KeyError, AttributeError, RuntimeError):  # not imported yet, or a backend that does not count
         return 0
 
@@ -62,6 +68,83 @@ def has_built_a_graph() -> bool | None:
     """Whether the calling thread ever ran a forward pass with gradients. None if that cannot be known."""
     nodes_made = getattr(sys.modules.get("torch.autograd"), "_get_sequence_nr", None)
     return None if nodes_made is None else bool(nodes_made())
+
+
+def after_first_optimizer_step(optimizer_module: ModuleType, action: Callable[[], None]) -> None:
+    """Leaves nothing behind. A public hook could not remove itself while torch goes through the hooks."""
+    base = optimizer_module.Optimizer
+    original = base._optimizer_step_code  # a marker for the profiler, which torch calls after each step
+
+    def once(optimizer: object) -> None:
+        base._optimizer_step_code = original
+        action()
+
+    base._optimizer_step_code = once
+
+
+def cuda_is_spoiled() -> bool:
+    """In a forked process: whether its parent had started CUDA."""
+    return bool(sys.modules["torch.cuda"]._is_in_bad_fork())
+
+
+def is_listening(address: str, port: int) -> bool:
+    try:
+        socket.create_connection((address, port), 1.0).close()
+    except OSError:
+        return False
+    return True
+
+
+def connect_to_stores_without_backoff() -> None:
+    """A rank that is ready a moment before rank 0 would sleep for up to a second before it tried the store again."""
+    rendezvous = sys.modules["torch.distributed.rendezvous"]
+    create = rendezvous._create_c10d_store
+
+    def create_promptly(address: str, port: int, rank: int, *args: object, **kwargs: object) -> object:
+        deadline = time.monotonic() + 5
+        while rank and time.monotonic() < deadline and not is_listening(address, port):
+            time.sleep(0.005)
+        return create(address, port, rank, *args, **kwargs)
+
+    vars(rendezvous)["_create_c10d_store"] = create_promptly
+
+
+def init_default_group(store: Any, rank: int, world_size: int, gloo: Any, use_nccl: bool) -> None:
+    """Blocks on no peer: `gloo` has connected already, and NCCL connects at its first collective."""
+    import torch.distributed as dist
+
+    def create(store: Any, rank: int, size: int, timeout: Any) -> Any:
+        """Later calls are for the script's own `new_group`."""
+        return ready.pop() if ready else vars(dist)["ProcessGroupGloo"](store, rank, size, timeout)
+
+    ready, excepthook = [gloo], sys.excepthook
+    plugins = dist.Backend._plugins
+    if READY_BACKEND.upper() not in plugins:
+        dist.Backend.register_backend(READY_BACKEND, create, devices=["cpu"])
+    plugins[READY_BACKEND.upper()] = plugins[READY_BACKEND.upper()]._replace(creator_fn=create)
+    dist.init_process_group("nccl" if use_nccl else READY_BACKEND, store=store, rank=rank, world_size=world_size)
+    sys.excepthook = excepthook  # each init wraps it once more, with that round's rank
+    if not use_nccl:
+        _ready_backends[dist.group.WORLD] = gloo
+
+
+def destroy_default_group() -> None:
+    import torch.distributed as dist
+
+    _ready_backends.clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def can_abort_nccl() -> bool:
+    return hasattr(sys.modules["torch.distributed.distributed_c10d"], "_abort_process_group")
+
+
+def abort_nccl() -> None:
+    """From another thread than the one that waits. Aborted collectives return without an error, and with garbage."""
+    c10d = sys.modules["torch.distributed.distributed_c10d"]
+    if c10d.is_initialized():
+        c10d._abort_process_group()
 
 
 def install_handler(handler: Any, run: Callable[[TorchAgent], None], on_signal: Callable[[int, object], None]) -> None:
@@ -92,10 +175,21 @@ class TorchAgent:
         self._failures: list[Failure | None] = []
         self.result: Any = None
 
-    def start(self, seat: Seat, spawn: Callable[..., subprocess.Popen[bytes]]) -> None:
+    def command(self) -> list[str] | None:
+        spec = self._group.spec
+        return [spec.entrypoint, *map(str, spec.args)] if isinstance(spec.entrypoint, str) else None
+
+    def environment(self) -> dict[str, str]:
+        """What a process will get, as far as that is the same in every round."""
+        spec = self._group.spec
+        constant = {"LOCAL_WORLD_SIZE": spec.local_world_size, "ROLE_NAME": spec.role}
+        constant |= {"TORCHELASTIC_RUN_ID": spec.rdzv_handler.get_run_id()}
+        return {**os.environ, **{name: str(value) for name, value in constant.items()}}
+
+    def start(self, seat: Seat, spawn: Callable[..., object]) -> None:
         from torch.distributed.elastic.multiprocessing import api as processes
 
-        def popen(handler: Any, args: tuple[str, ...], env: dict[str, str]) -> subprocess.Popen[bytes]:
+        def popen(handler: Any, args: tuple[str, ...], env: dict[str, str]) -> object:
             return spawn(args, env, handler._stdout, handler._stderr)
 
         vars(processes)["SubprocessHandler"]._popen = popen
@@ -116,7 +210,7 @@ class TorchAgent:
         if hasattr(group, "master_addr"):
             group.master_addr, group.master_port = seat.master_address, seat.master_port
         # Makes TORCHELASTIC_RESTART_COUNT the number of earlier rounds, the same in every pod.
-        self._agent._remaining_restarts = group.spec.max_restarts - (seat.round - 1)
+        self._agent._remaining_restarts = group.spec.max_restarts - max(0, seat.round - 1)
 
     def has_succeeded(self) -> bool:
         self._poll()

@@ -5,41 +5,21 @@ so that it starts quickly.
 """
 
 import contextlib
-import json
 import os
 import sys
 import time
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from control import FOLDER, POD, log, make_model, obey
 
-FOLDER = Path(__file__).parent
-POD = os.environ["POD"]
 RANK = int(os.environ["RANK"])
-
-
-def log(event, **fields):
-    line = json.dumps({"event": event, "pod": POD, "rank": RANK, "time": time.time(), **fields})
-    print(line, flush=True)
-    with (FOLDER / f"{POD}.log").open("a") as file:
-        file.write(line + "\n")
-
-
-def obey(moment):
-    """Runs the code that a test has left for this rank: once, or every time."""
-    for order in sorted(FOLDER.glob(f"order.{moment}.{RANK}.*")):
-        code = order.read_text()
-        if order.suffix == ".once":
-            order.unlink()
-        exec(compile(code, "order.py", "exec"), globals())
 
 
 def make_step():
     if "--model" not in sys.argv:
         return lambda: (torch.ones(1, requires_grad=True) * 2).backward()
-    layers = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10))
-    model = torch.nn.parallel.DistributedDataParallel(layers)
+    model = torch.nn.parallel.DistributedDataParallel(make_model())
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
     def train():
@@ -51,7 +31,7 @@ def make_step():
 
 
 def main():
-    obey("start")
+    obey("start", globals())
     dist.init_process_group("gloo")
     saved = FOLDER / "checkpoint"
     resumed = torch.tensor(int(saved.read_text()) if saved.exists() else 0)
@@ -59,7 +39,7 @@ def main():
     step, train = int(resumed), make_step()
     log("start", step=step, world=dist.get_world_size(), argv=sys.argv[1:], torch=torch.__version__)
     while True:
-        obey("step")
+        obey("step", globals())
         votes = torch.tensor([1.0, (FOLDER / "finish").exists()])
         dist.all_reduce(votes)
         if votes[1]:
@@ -72,7 +52,7 @@ def main():
             partial.write_text(str(step))
             partial.replace(saved)
         time.sleep(0.05)
-    obey("end")
+    obey("end", globals())
     log("end", step=step)
     with contextlib.suppress(RuntimeError):
         dist.destroy_process_group()

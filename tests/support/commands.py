@@ -40,3 +40,12 @@ def old_torch(cluster, version):
         },
         "pod": {"volumes": [{"name": "torch", "hostPath": {"path": str(prefix)}}]},
     }
+
+
+def library(strategy, *arguments, **resize):
+    """Settings for a job that runs tests/scripts/learn.py."""
+    return {
+        "container": {"command": ["torchrun", "/job/learn.py", *map(str, arguments)]},
+        "checkpointDir": "/job/saves",
+        "resize": {"strategy": strategy, **resize},
+    }

@@ -1,4 +1,4 @@
-"""An ElasticJob on the test cluster that runs tests/scripts/steps.py."""
+"""An ElasticJob on the test cluster that runs tests/scripts/steps.py, unless it is told otherwise."""
 
 import copy
 import itertools
@@ -38,13 +38,14 @@ def manifest(name, namespace="default", container=None, pod=None, **spec):
 
 
 class Script:
-    """The folder that a run of steps.py shares with the test."""
+    """The folder that a run of one of tests/scripts shares with the test."""
 
-    def __init__(self, cluster, name):
-        self.folder = cluster.checkpoints / f"{name}-{uuid.uuid4().hex[:6]}"
+    def __init__(self, parent, name):
+        self.folder = parent / f"{name}-{uuid.uuid4().hex[:6]}"
         self.folder.mkdir()
         self.folder.chmod(0o777)
-        shutil.copy(ROOT / "tests/scripts/steps.py", self.folder)
+        for script in (ROOT / "tests/scripts").glob("*.py"):
+            shutil.copy(script, self.folder)
         self._offsets, self._lines = {}, []
 
     def mount(self, pod_spec):
@@ -100,6 +101,10 @@ class Script:
         reached = max(line["step"] for line in self.lines("step") if line["time"] < start["time"] - 0.5)
         return start["step"] > 0 and reached - start["step"] in (0, 1)
 
+    def step_numbers(self):
+        """As rank 0 logged them, so a step that was done again shows twice."""
+        return [line["step"] for line in self.lines("step", rank=0)]
+
     def order(self, rank, code, moment="step", always=False):
         partial = self.folder / "partial"
         partial.write_text(code)
@@ -113,7 +118,7 @@ class Script:
 
 class Job(Script):
     def __init__(self, cluster, name, namespace="default", **settings):
-        super().__init__(cluster, name)
+        super().__init__(cluster.checkpoints, name)
         self.cluster, self.name, self.namespace = cluster, name, namespace
         self.manifest = manifest(name, namespace, **settings)
         if namespace == "default":
@@ -194,6 +199,13 @@ class Job(Script):
     def causes(self, count):
         wait_for(lambda: len(self.status.get("history", [])) >= count, f"{count} rounds in status")
         return [entry["cause"] for entry in self.status["history"]]
+
+    def pauses(self, count):
+        def measured():
+            history = self.status.get("history", [])
+            return len(history) >= count and "pauseMilliseconds" in history[-1] and history
+
+        return [entry.get("pauseMilliseconds") for entry in wait_for(measured, f"the pause of round {count}")]
 
     def assert_free(self, *survivors):
         """The budget is untouched, and no surviving pod or container has restarted."""

@@ -67,7 +67,8 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
-                description: 'The fewest pods that may train. Absent: every replica is needed, to start and after a loss.'
+                description: 'The fewest pods that may train. Absent: every replica but the spares is needed, to start and
+                  after a loss.'
               maxReplicas:
                 maximum: 10000
                 minimum: 1
@@ -174,14 +175,66 @@ spec:
                   rule: 'type(self) == int ? self >= 1 && self <= 4096 : self.matches(''^(auto|gpu|cpu|[1-9][0-9]{0,2})$'')'
                 description: 'Processes in each pod: a number, auto, gpu or cpu. Absent: the command''s own flag, else the
                   container''s GPU limit, else 1. Frozen.'
+              checkpointDir:
+                maxLength: 1024
+                pattern: ^/[^\x00-\x1f]*$
+                type: string
+                description: An absolute path on a volume that all pods share. The script gets it as ELASTICJOB_CHECKPOINT_DIR,
+                  saves there show in status, and a round is not ended in the middle of one. Frozen.
+              resize:
+                properties:
+                  strategy:
+                    default: Restart
+                    description: Restart starts the script afresh in each round. WarmRestart forks it from a process that
+                      has already imported torch. InPlace keeps the processes of a script that uses the training library,
+                      and starts others warm. Frozen.
+                    enum:
+                    - Restart
+                    - WarmRestart
+                    - InPlace
+                    type: string
+                  preload:
+                    items:
+                      maxLength: 200
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: Modules to import ahead of a warm start, besides torch. Frozen.
+                  allowedSizes:
+                    items:
+                      maximum: 10000
+                      minimum: 1
+                      type: integer
+                    maxItems: 256
+                    type: array
+                    description: 'The pod counts that a round may have. Other pods wait as spares, and take a lost member''s
+                      place. Absent: any.'
+                  drainSeconds:
+                    default: 60
+                    description: The longest that the end of a round waits for a step to finish and a checkpoint to be written.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  stopGraceSeconds:
+                    default: 5
+                    description: From SIGTERM to SIGKILL, when processes are stopped for the next round.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                type: object
+                description: What happens to the processes when the job grows, shrinks or heals.
+                default: {}
               rejoin:
                 properties:
                   policy:
                     default: Always
-                    description: Always replaces a lost worker and admits one that returns. Never does neither, and the job
-                      fails below its minimum; raising replicas still adds pods.
+                    description: Always replaces a lost worker and admits one that returns. AfterCheckpoint holds newcomers
+                      until the job next saves. Never replaces and readmits nobody, and the job fails below its minimum; raising
+                      replicas still adds pods.
                     enum:
                     - Always
+                    - AfterCheckpoint
                     - Never
                     type: string
                   settleSeconds:
@@ -372,6 +425,32 @@ spec:
             - fieldPath: .template
               message: can be changed only while the job is suspended
               rule: oldSelf.suspend || self.template == oldSelf.template
+            - fieldPath: .resize.allowedSizes
+              message: one of the sizes must lie between minReplicas and replicas
+              rule: '!has(self.resize.allowedSizes) || size(self.resize.allowedSizes) == 0 || self.resize.allowedSizes.exists(n,
+                n <= self.replicas && (!has(self.minReplicas) || n >= self.minReplicas))'
+            - fieldPath: .rejoin.policy
+              message: AfterCheckpoint needs checkpointDir, where saves are watched for
+              rule: self.rejoin.policy != 'AfterCheckpoint' || has(self.checkpointDir)
+            - fieldPath: .resize.preload
+              message: has no effect unless resize.strategy is WarmRestart or InPlace
+              rule: self.resize.strategy != 'Restart' || !has(self.resize.preload) || size(self.resize.preload) == 0
+            - fieldPath: .rendezvous.backend
+              message: WarmRestart, InPlace, allowedSizes and AfterCheckpoint need the Managed backend
+              rule: self.rendezvous.backend == 'Managed' || self.resize.strategy == 'Restart' && self.rejoin.policy != 'AfterCheckpoint'
+                && (!has(self.resize.allowedSizes) || size(self.resize.allowedSizes) == 0)
+            - fieldPath: .checkpointDir
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.checkpointDir) == has(oldSelf.checkpointDir) && (!has(self.checkpointDir) || self.checkpointDir
+                == oldSelf.checkpointDir)
+            - fieldPath: .resize.strategy
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.resize.strategy) == has(oldSelf.resize.strategy) && (!has(self.resize.strategy) || self.resize.strategy
+                == oldSelf.resize.strategy)
+            - fieldPath: .resize.preload
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.resize.preload) == has(oldSelf.resize.preload) && (!has(self.resize.preload) || self.resize.preload
+                == oldSelf.resize.preload)
             - fieldPath: .nprocPerNode
               message: cannot be changed; delete the job and apply it again
               rule: has(self.nprocPerNode) == has(oldSelf.nprocPerNode) && (!has(self.nprocPerNode) || self.nprocPerNode ==
@@ -540,6 +619,24 @@ spec:
                 - message
                 type: object
                 description: The job's latest own fault. It outlives the pod.
+              lastCheckpoint:
+                properties:
+                  time:
+                    description: When it was complete.
+                    format: date-time
+                    type: string
+                  path:
+                    description: Its file or folder, as the workers see it.
+                    type: string
+                  step:
+                    type: integer
+                    description: 'The step that it holds: as the library reports it, or else from a name such as checkpoint-500.'
+                required:
+                - time
+                - path
+                type: object
+                description: The latest save that a worker has reported. While the job trains, it is updated at most every
+                  5 s.
               history:
                 description: The last 20 rounds.
                 items:
@@ -560,6 +657,10 @@ spec:
                     worldSize:
                       description: The number of its processes.
                       type: integer
+                    pauseMilliseconds:
+                      type: integer
+                      description: From when training stopped until this round's first step. Absent until then, and with the
+                        stock handler.
                   required:
                   - round
                   - time
@@ -652,6 +753,11 @@ spec:
                     format: date-time
                     type: string
                     description: No pod is made before this time.
+                  told:
+                    description: Digests of the workers' latest notes, each of which has had its Event.
+                    items:
+                      type: string
+                    type: array
                 type: object
                 description: The operator's own notes, which let it stop between any two writes. Not for other programs.
             type: object

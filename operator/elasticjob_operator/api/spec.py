@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from elasticjob.protocol import DEFAULT_HEARTBEAT_TIMEOUT
+from elasticjob.protocol import DEFAULT_HEARTBEAT_TIMEOUT, DEFAULT_STOP_GRACE, fit
 from elasticjob.settings import MAX_PODS, MAX_PROCS
 from elasticjob_operator.api.base import Int32, Model, Object, rule, validations
 from elasticjob_operator.api.template import PodTemplate, Resources
@@ -29,10 +29,27 @@ ProcessCount = Annotated[
 ]
 
 
+ModuleName = Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$")]
+
+
+class Resize(Model):
+    strategy: Literal["Restart", "WarmRestart", "InPlace"] = "Restart"
+    """Restart starts the script afresh in each round. WarmRestart forks it from a process that has already imported
+    torch. InPlace keeps the processes of a script that uses the training library, and starts others warm. Frozen."""
+    preload: list[ModuleName] | None = Field(default=None, max_length=64)
+    """Modules to import ahead of a warm start, besides torch. Frozen."""
+    allowed_sizes: list[PodCount] | None = Field(default=None, max_length=256)
+    """The pod counts that a round may have. Other pods wait as spares, and take a lost member's place. Absent: any."""
+    drain_seconds: Seconds = 60
+    """The longest that the end of a round waits for a step to finish and a checkpoint to be written."""
+    stop_grace_seconds: Seconds = int(DEFAULT_STOP_GRACE)
+    """From SIGTERM to SIGKILL, when processes are stopped for the next round."""
+
+
 class Rejoin(Model):
-    policy: Literal["Always", "Never"] = "Always"
-    """Always replaces a lost worker and admits one that returns. Never does neither, and the job fails below its
-    minimum; raising replicas still adds pods."""
+    policy: Literal["Always", "AfterCheckpoint", "Never"] = "Always"
+    """Always replaces a lost worker and admits one that returns. AfterCheckpoint holds newcomers until the job next
+    saves. Never replaces and readmits nobody, and the job fails below its minimum; raising replicas still adds pods."""
     settle_seconds: Seconds = 30
     """The longest wait for newcomers that are still starting, so that they enter together."""
     cooldown_seconds: Seconds = 0
@@ -126,6 +143,31 @@ class Spec(Model):
                 "can be changed only while the job is suspended",
                 ".template",
             ),
+            rule(
+                "!has(self.resize.allowedSizes) || size(self.resize.allowedSizes) == 0 || self.resize.allowedSizes"
+                ".exists(n, n <= self.replicas && (!has(self.minReplicas) || n >= self.minReplicas))",
+                "one of the sizes must lie between minReplicas and replicas",
+                ".resize.allowedSizes",
+            ),
+            rule(
+                "self.rejoin.policy != 'AfterCheckpoint' || has(self.checkpointDir)",
+                "AfterCheckpoint needs checkpointDir, where saves are watched for",
+                ".rejoin.policy",
+            ),
+            rule(
+                "self.resize.strategy != 'Restart' || !has(self.resize.preload) || size(self.resize.preload) == 0",
+                "has no effect unless resize.strategy is WarmRestart or InPlace",
+                ".resize.preload",
+            ),
+            rule(
+                "self.rendezvous.backend == 'Managed' || self.resize.strategy == 'Restart' && self.rejoin.policy != "
+                "'AfterCheckpoint' && (!has(self.resize.allowedSizes) || size(self.resize.allowedSizes) == 0)",
+                "WarmRestart, InPlace, allowedSizes and AfterCheckpoint need the Managed backend",
+                ".rendezvous.backend",
+            ),
+            _frozen("checkpointDir"),
+            _frozen("resize.strategy"),
+            _frozen("resize.preload"),
             _frozen("nprocPerNode"),
             _frozen("rendezvous.backend"),
             _frozen("rendezvous.coordinator"),
@@ -135,7 +177,7 @@ class Spec(Model):
     replicas: PodCount
     """How many worker pods to run. `kubectl scale` sets it."""
     min_replicas: PodCount | None = None
-    """The fewest pods that may train. Absent: every replica is needed, to start and after a loss."""
+    """The fewest pods that may train. Absent: every replica but the spares is needed, to start and after a loss."""
     max_replicas: PodCount | None = None
     """The most that replicas may be set to. Absent: no limit of the job's own."""
     template: PodTemplate
@@ -143,6 +185,11 @@ class Spec(Model):
     nproc_per_node: ProcessCount | None = None
     """Processes in each pod: a number, auto, gpu or cpu. Absent: the command's own flag, else the container's GPU
     limit, else 1. Frozen."""
+    checkpoint_dir: Annotated[str, Field(max_length=1024, pattern=r"^/[^\x00-\x1f]*$")] | None = None
+    """An absolute path on a volume that all pods share. The script gets it as ELASTICJOB_CHECKPOINT_DIR, saves there
+    show in status, and a round is not ended in the middle of one. Frozen."""
+    resize: Resize = Field(default_factory=Resize)
+    """What happens to the processes when the job grows, shrinks or heals."""
     rejoin: Rejoin = Field(default_factory=Rejoin)
     """When workers may enter a job that is training."""
     rendezvous: Rendezvous = Field(default_factory=Rendezvous)
@@ -158,4 +205,8 @@ class Spec(Model):
 
     @property
     def minimum(self) -> int:
-        return self.min_replicas or self.replicas
+        return self.min_replicas or self.fit(self.replicas)
+
+    def fit(self, pods: int) -> int:
+        """The largest round that so many pods can form."""
+        return fit(self.resize.allowed_sizes or [], pods)

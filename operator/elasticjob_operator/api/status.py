@@ -96,6 +96,17 @@ class HistoryEntry(Model):
     """The number of its pods."""
     world_size: int
     """The number of its processes."""
+    pause_milliseconds: int | None = None
+    """From when training stopped until this round's first step. Absent until then, and with the stock handler."""
+
+
+class LastCheckpoint(Model):
+    time: datetime
+    """When it was complete."""
+    path: str
+    """Its file or folder, as the workers see it."""
+    step: int | None = None
+    """The step that it holds: as the library reports it, or else from a name such as checkpoint-500."""
 
 
 class Condition(Model):
@@ -142,6 +153,8 @@ class Ledger(Model):
     """How often, since the last round began, a new pod has ended without training."""
     hold_until: datetime | None = None
     """No pod is made before this time."""
+    told: list[str] = Field(default_factory=list)
+    """Digests of the workers' latest notes, each of which has had its Event."""
 
 
 class Status(Model):
@@ -163,6 +176,8 @@ class Status(Model):
     """Who trains and who waits."""
     last_failure: LastFailure | None = None
     """The job's latest own fault. It outlives the pod."""
+    last_checkpoint: LastCheckpoint | None = None
+    """The latest save that a worker has reported. While the job trains, it is updated at most every 5 s."""
     history: list[HistoryEntry] = Field(default_factory=list)
     """The last 20 rounds."""
     conditions: list[Condition] = Field(

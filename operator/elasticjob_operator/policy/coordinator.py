@@ -12,10 +12,10 @@ _RETRY_SECONDS = (5, 10, 30, 60, 300)
 
 
 def is_needed(draft: Draft) -> bool:
-    """After the job's end, it stays to tell the workers."""
+    """After the job's end, it stays to tell the workers, and after a suspension until they have drained."""
     if draft.finished:
         return any(pod.may_run and pod.started and not pod.deleted_by for pod in draft.workers.values())
-    return not draft.spec.suspend
+    return not draft.spec.suspend or draft.status.start_time is not None
 
 
 def keep(draft: Draft) -> None:

@@ -9,12 +9,14 @@ from elasticjob_operator.api import names
 from elasticjob_operator.api.job import Job
 from elasticjob_operator.api.status import Status
 from elasticjob_operator.policy import (
+    checkpoints,
     closing,
     coordinator,
     exits,
     failure,
     launcher_flags,
     lifecycle,
+    notes,
     report,
     rounds,
     scaling,
@@ -49,9 +51,12 @@ def _handle_closure(draft: Draft) -> None:
 _STEPS: list[Callable[[Draft], None]] = [
     lifecycle.start,
     launcher_flags.check,
+    checkpoints.check_folder,
     scaling.note_births,
     exits.note_disruptions,
     rounds.record_rounds,
+    checkpoints.record_save,
+    notes.tell_notes,
     closing.note_giving_up,
     failure.judge_faults,
     success.check,
@@ -73,6 +78,8 @@ def decide(job: Job, seen: Seen, now: datetime) -> Plan:
             coordinator.keep(draft)
     elif job.spec.suspend:
         rounds.record_rounds(draft)
+        checkpoints.record_save(draft)
+        notes.tell_notes(draft)
         lifecycle.suspend(draft)
     else:
         for step in _STEPS:

@@ -4,7 +4,7 @@ import re
 import signal
 from dataclasses import dataclass
 
-from elasticjob.echoes import is_echo
+from elasticjob.echoes import GROUP_BROKE, is_echo
 from elasticjob.protocol import Failure
 
 
@@ -35,10 +35,23 @@ HANG = Cause("Hang", "Make sure that every rank reaches the same collectives in 
 PEER_UNREACHABLE = Cause(
     "PeerUnreachable", "Allow all TCP ports between the job's pods, and check the network of the nodes named."
 )
+SWAP_FAILED = Cause(
+    "SwapFailed", "No pod was lost, so every process restarts from the checkpoint. If it recurs, use WarmRestart."
+)
 NEVER_JOINED = Cause("NeverJoined", "Start the script with torchrun, and leave it our PYTHONPATH and PET_* variables.")
 LAUNCHER_FLAG = Cause("LauncherFlag", "Remove the flag: the job's spec supplies the size and the rendezvous.")
 
 CAUSES = [
+    Cause(
+        "CheckpointDirUnusable",
+        "Put checkpointDir on a volume with free space that all pods can write, such as a ReadWriteMany claim.",
+        r"CheckpointError: .*(cannot be written|is not shared)",
+    ),
+    Cause(
+        "CheckpointRefused",
+        "Nothing was changed on disk. Use another checkpointDir, or the script and release that wrote this one.",
+        r"CheckpointError: .*(is from another model|has format)",
+    ),
     Cause(
         "TornCheckpoint",
         "Delete the damaged file, and save from rank 0 alone, to a temporary name that is then renamed.",
@@ -67,6 +80,7 @@ CAUSES = [
         r"(ModuleNotFoundError|python[\d.]*): No module named .*\s*\Z",
     ),
     SHARED_MEMORY,
+    SWAP_FAILED,
     HOST_MEMORY,
     NO_LAUNCHER,
     HANG,
@@ -86,4 +100,6 @@ def diagnose(failure: Failure, peers_unreachable: bool = False) -> Cause:
             return cause
     if peers_unreachable and is_echo(failure.message):
         return PEER_UNREACHABLE
+    if failure.message.startswith(GROUP_BROKE):
+        return SWAP_FAILED
     return Cause("Killed" if failure.exit_code < 0 else "ScriptError")

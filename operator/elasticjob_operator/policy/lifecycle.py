@@ -19,6 +19,8 @@ def identify(draft: Draft) -> None:
 def suspend(draft: Draft) -> None:
     if not draft.holds("Suspended"):
         draft.tell("Suspended", "Suspended: the job runs no pods until spec.suspend is false")
+    _dismiss_workers(draft)
+    if not _is_draining(draft):
         _start_over(draft)
     draft.status.phase = "Suspended"
     draft.set_condition("Suspended", True, "Suspended", "spec.suspend is true")
@@ -26,10 +28,17 @@ def suspend(draft: Draft) -> None:
     draft.clear_condition("RendezvousClosed", "Suspended")
 
 
+def _is_draining(draft: Draft) -> bool:
+    """Meanwhile the coordinator stays, to let the workers stop at one step and to hear of their last save."""
+    running = [pod for pod in draft.workers.values() if pod.started and pod.may_run]
+    return draft.view is not None and any(not (p.deleted_by and draft.has_passed(p.deleted_by, 0)) for p in running)
+
+
 def start(draft: Draft) -> None:
     template = json.dumps(draft.spec.template.to_json(), sort_keys=True)
     digest = hashlib.sha256(template.encode()).hexdigest()[:8]
-    if draft.ledger.template_digest not in ("", digest):  # suspended, edited and resumed while we were away
+    # The template differs if the job was suspended, edited and resumed while we were away.
+    if draft.holds("Suspended") or draft.ledger.template_digest not in ("", digest):
         _start_over(draft)
     draft.ledger.template_digest = digest
     if draft.holds("Suspended"):
@@ -40,10 +49,15 @@ def start(draft: Draft) -> None:
         draft.status.conditions = [condition for condition in draft.status.conditions if condition.type != "Running"]
 
 
-def _start_over(draft: Draft) -> None:
-    ledger, rendezvous = draft.ledger, draft.status.rendezvous
+def _dismiss_workers(draft: Draft) -> None:
+    ledger = draft.ledger
     ledger.workers = ledger.unborn = ledger.joined = frozenset()
     ledger.replicas, ledger.template_digest = 0, ""
+
+
+def _start_over(draft: Draft) -> None:
+    rendezvous = draft.status.rendezvous
+    _dismiss_workers(draft)
     if draft.status.start_time:
         replace_coordinator(draft)
     draft.status.start_time = None

@@ -1,9 +1,9 @@
 """The status of a job that is under way: who waits and for what, and the conditions."""
 
-from elasticjob.protocol import Wait
+from elasticjob.protocol import SAVE_FAILED, Wait
 from elasticjob.text import count, printable, shorten
 from elasticjob_operator.api.status import MAX_LISTED_PODS, Phase, WaitingPod
-from elasticjob_operator.policy import reachability
+from elasticjob_operator.policy import notes, reachability
 from elasticjob_operator.policy.draft import Draft
 from elasticjob_operator.policy.pods import Pod
 from elasticjob_operator.policy.wording import last_line
@@ -11,6 +11,8 @@ from elasticjob_operator.policy.wording import last_line
 _MAX_WAIT_MESSAGE_BYTES = 400
 _SLOW_SECONDS = 120
 _UNREACHABLE_SECONDS = 60
+_SPARE = Wait("Spare", "is ready to take a lost member's place, since allowedSizes permits no round with it")
+_NEXT_ROUND = Wait("NextRound", "waits for the next round")
 _PHASES: dict[str, Phase] = {"Stopping": "Resizing", "BackOff": "Restarting"}
 
 
@@ -45,12 +47,18 @@ def _report_running(draft: Draft, problem: Wait | None) -> None:
     draft.set_condition("Running", None if wait.reason == "MembersUnreachable" else False, wait.reason, wait.message)
 
 
+def _round_size(draft: Draft) -> int:
+    pods = len(draft.ledger.workers)
+    return pods if draft.status.rendezvous.handler == "C10d" else draft.spec.fit(pods)
+
+
 def _report_resizing(draft: Draft) -> None:
-    status, wanted = draft.status, len(draft.ledger.workers)
+    status, wanted = draft.status, _round_size(draft)
+    absent = len(status.rendezvous.waiting) > len(draft.ledger.workers) - wanted  # more than the spares
     pods = len(draft.view.members) if draft.view else status.history[-1].pods if status.history else 0
     if not status.rendezvous.members:
         draft.set_condition("Resizing", False, "NotStarted")
-    elif pods != wanted or status.rendezvous.waiting or not draft.holds("Running"):
+    elif pods != wanted or absent or not draft.holds("Running"):
         draft.set_condition("Resizing", True, "Resizing", f"On the way to a round of {count(wanted, 'pod')}")
     else:
         draft.set_condition("Resizing", False, "AtSize")
@@ -59,7 +67,7 @@ def _report_resizing(draft: Draft) -> None:
 def _report_degraded(draft: Draft, problem: Wait | None) -> None:
     old = draft.condition("Degraded")
     if problem is None:
-        if draft.view or not old or old.reason != "PeerUnreachable":
+        if draft.view or not old or old.reason not in ("PeerUnreachable", SAVE_FAILED):
             draft.clear_condition("Degraded", "Healthy")
         return
     if not (old and old.status == "True" and old.reason == problem.reason):
@@ -86,7 +94,7 @@ def _problem(draft: Draft) -> Wait | None:
         return Wait("CoordinatorUnreachable", f"The operator cannot reach {coordinator.name}: {outage.error}")
     if draft.view and draft.view.running and (cut := reachability.describe(draft, draft.view.unreachable)):
         return Wait("PeerUnreachable", cut)
-    return None
+    return notes.lasting_problem(draft)
 
 
 def _waiting(draft: Draft) -> list[WaitingPod]:
@@ -98,7 +106,7 @@ def _waiting(draft: Draft) -> list[WaitingPod]:
         name = draft.job.worker_name(index)
         if name not in training and len(waiting) < MAX_LISTED_PODS:
             why = (view and view.wait) if name in connected else _why_absent(draft, draft.workers.get(index))
-            why = why or Wait("NextRound", "waits for the next round")
+            why = why or (_SPARE if training and draft.spec.resize.allowed_sizes else _NEXT_ROUND)
             message = printable(shorten(why.message, _MAX_WAIT_MESSAGE_BYTES))
             waiting.append(WaitingPod(pod=name, reason=why.reason, message=message))
     return waiting
@@ -111,6 +119,8 @@ def _why_absent(draft: Draft, pod: Pod | None) -> Wait:
         return Wait("Ended", "has ended")
     if pod.trouble:
         return pod.trouble
+    if draft.view and pod.name in draft.view.preparing:
+        return Wait("WarmingUp", "imports its modules, or runs its script up to the training loop, before it joins")
     if pod.index in draft.ledger.joined:
         return Wait("Absent", "has joined before, and is stopping its processes or cannot be heard")
     if not draft.has_passed(pod.created, _SLOW_SECONDS):

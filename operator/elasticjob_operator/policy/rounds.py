@@ -19,6 +19,10 @@ def record_rounds(draft: Draft) -> None:
     for record in view.history:
         if not draft.status.history or record.number > draft.status.history[-1].round:
             _tell_round(draft, record)
+    pauses = {record.number: record.pause_seconds for record in view.history}
+    for entry in draft.status.history:
+        if (seconds := pauses.get(entry.round)) is not None:
+            entry.pause_milliseconds = round(1000 * seconds)
     if view.members and view.round >= rendezvous.round:
         first_ranks = [0, *itertools.accumulate(member.procs for member in view.members)]
         # An inherited round's members come back one by one.
@@ -42,8 +46,9 @@ def _record_handler(draft: Draft, view: View) -> None:
     if view.handler != draft.spec.rendezvous.backend:
         draft.warn(
             "StockHandler",
-            "Our hook did not load in torchrun, so PyTorch's stock handler is in use, which heals more slowly and "
-            "explains less. Give the container a command, and have it keep the PYTHONPATH that it is started with",
+            "Our hook did not load in torchrun, so PyTorch's stock handler is in use, which heals more slowly, "
+            "explains less, and always restarts cold. Give the container a command, and have it keep "
+            "the PYTHONPATH that it is started with",
         )
 
 

@@ -52,9 +52,13 @@ def _hook_variables(job: Job, index: int, spec: Object) -> list[Object]:
         "backend": job.spec.rendezvous.backend,
         "coordinator_host": job.host,
         "grace_seconds": spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
-        **({"nproc": job.spec.nproc_per_node} if job.spec.nproc_per_node else {}),
+        "nproc": job.spec.nproc_per_node,
+        "strategy": job.spec.resize.strategy,
+        "preload": ",".join(job.spec.resize.preload or []) or None,
+        # The kubelet expands $(NAME) in a variable's value, and turns $$ into $.
+        "checkpoint_dir": job.spec.checkpoint_dir and job.spec.checkpoint_dir.replace("$", "$$"),
     }
-    plain = common.variables({variable(field): value for field, value in settings.items()})
+    plain = common.variables({variable(field): value for field, value in settings.items() if value is not None})
     return [*plain, _pod_address(variable("address")), common.token_variable(job)]
 
 

@@ -1,18 +1,21 @@
-"""A pod's training processes in one round."""
+"""A pod's training processes: those of one round, or of many if they resize in place."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import signal
-import subprocess
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import IO
 
-from elasticjob.agent.process import Process
+from elasticjob.agent.process import Child, Process
+from elasticjob.agent.saves import SaveWatch
 from elasticjob.echoes import is_echo
-from elasticjob.protocol import Failure, Seat, Stack
+from elasticjob.protocol import Failure, Note, Resumed, Save, Seat, Stack, TrainerOrders, TrainerState
 from elasticjob.torch_internals import TorchAgent
+from elasticjob.warm.client import ForkServer
 
 _PROGRESS_LOOKS_SECONDS = 0.5
 _UNWATCHED_SECONDS = 5.0  # after a longer gap between looks, we cannot say that nothing happened
@@ -22,23 +25,112 @@ _KILL_SECONDS = 5.0
 
 
 class Group:
-    def __init__(self, agent: TorchAgent, seat: Seat, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, agent: TorchAgent, seat: Seat, forks: ForkServer | None, folder: str, on_change: Callable[[], None]
+    ) -> None:
+        """A seat in round 0 starts the processes ahead of any round."""
         self._agent = agent
+        self._forks = forks
         self._on_change = on_change
         self._processes: list[Process] = []  # stays empty where torch runs a function instead of a command
+        self._orders = TrainerOrders()
         self._stopped_at = math.inf
-        self._looked_at = self._watched_since = -math.inf
         agent.start(seat, self._spawn)
+        self.take(seat)
+        sessions = [process.child.pid for process in self._processes]
+        self._saves = SaveWatch(Path(folder), sessions, seat.index == 0, on_change) if folder else None
 
     def _spawn(
         self, command: Sequence[str], env: dict[str, str], stdout: IO[str] | None, stderr: IO[str] | None
-    ) -> subprocess.Popen[bytes]:
-        process = Process(command, env, stdout, stderr, self._on_change)
+    ) -> Child:
+        process = Process(command, env, stdout, stderr, self._forks, self._on_change)
         self._processes.append(process)
-        return process.popen
+        return process.child
+
+    def take(self, seat: Seat) -> None:
+        self.round = seat.round
+        self._looked_at = self._watched_since = -math.inf
+        for local_rank, process in enumerate(self._processes):
+            process.enter(seat.round, seat.first_rank + local_rank)
+        self.tell(seat=seat if seat.round else None, drain=False, save=False)
+
+    def tell(self, **changes: object) -> None:
+        self._orders = orders = dataclasses.replace(self._orders, **changes)  # type: ignore[arg-type]
+        for process in self._processes:
+            seat = orders.seat and dataclasses.replace(orders.seat, first_rank=process.rank)
+            process.trainer.tell(dataclasses.replace(orders, seat=seat))
+
+    # What the processes are doing
+
+    def _trainers(self) -> list[TrainerState]:
+        return [process.trainer.state for process in self._processes if process.is_alive()]
+
+    def _watch(self) -> SaveWatch | None:
+        """The library reports its own saves, so the folder is watched only for scripts without it."""
+        if self._saves and self.uses_library():
+            self._saves.close()
+            self._saves = None
+        return self._saves
+
+    def uses_library(self) -> bool:
+        return any(process.trainer.has_spoken for process in self._processes)
+
+    def is_in_place(self) -> bool:
+        """Whether every process lives, and can enter another round."""
+        able = [state for state in self._trainers() if state.in_place]
+        return len(able) == len(self._processes) > 0 and not any(p.is_dying() for p in self._processes)
+
+    def is_standing_by(self) -> bool:
+        waits = [state.waiting_after for state in self._trainers()]
+        return self.is_in_place() and all(after is not None and after >= self.round for after in waits)
+
+    def has_lost_a_process(self) -> bool:
+        return not all(process.is_alive() for process in self._processes)
+
+    def is_paused(self) -> bool:
+        return any(state.paused and state.round == self.round for state in self._trainers())
+
+    def can_drain(self) -> bool:
+        return self._watch() is not None or any(state.training or state.saving for state in self._trainers())
+
+    def drain(self) -> None:
+        self.tell(drain=True)
+        if saves := self._watch():
+            saves.drain()
+
+    def holds_work(self) -> bool:
+        """Processes that live on can finish their save in the next round."""
+        if saves := self._watch():
+            return bool(self._trainers()) and not saves.is_quiet
+        return any(
+            (state.training and not (state.paused and state.round == self.round))
+            or (state.saving and not state.in_place)
+            for state in self._trainers()
+        )
+
+    def is_saving(self) -> bool:
+        saves = self._watch()
+        return saves.is_open() if saves else any(state.saving for state in self._trainers())
+
+    def last_save(self) -> Save | None:
+        saves = self._watch()
+        known = [saves.last_save] if saves else [process.trainer.state.last_save for process in self._processes]
+        return max(filter(None, known), key=lambda save: save.time, default=None)
+
+    def notes(self) -> list[Note]:
+        return [note for process in self._processes for note in process.trainer.state.notes]
+
+    def why_not_warm(self) -> str:
+        return next((process.why_not_warm for process in self._processes if process.why_not_warm), "")
+
+    def resumed(self) -> Resumed:
+        return max((process.resumed() for process in self._processes), default=Resumed.NOT_YET)
 
     def finished(self) -> bool:
-        return all(process.exit_code == 0 for process in self._processes) and self._agent.has_succeeded()
+        finished = all(process.exit_code == 0 for process in self._processes) and self._agent.has_succeeded()
+        if finished and (saves := self._watch()):
+            saves.last_look()
+        return finished
 
     def first_failure(self) -> Failure | None:
         failures = [process.failure(self._stopped_at) for process in self._processes] or self._agent.failures()
@@ -64,6 +156,8 @@ class Group:
         time.sleep(_STACK_SECONDS)  # a dump has no end marker
         return [process.stack() for process in self._processes]
 
+    # Stopping them
+
     def stop(self, grace_seconds: float, stop_signal: signal.Signals = signal.SIGTERM) -> None:
         if grace_seconds:
             self._let_the_culprit_exit()
@@ -71,6 +165,8 @@ class Group:
         self._agent.stop(stop_signal if grace_seconds else signal.SIGKILL, grace_seconds or _KILL_SECONDS)
         for process in self._processes:
             process.clean_up()
+        if self._saves:
+            self._saves.close()
 
     def _let_the_culprit_exit(self) -> None:
         """So that its traceback is logged whole, and its exit code is its own."""

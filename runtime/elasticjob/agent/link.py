@@ -31,6 +31,7 @@ class Link:
         self.orders = Orders()
         self.state = state
         self.idle_seconds = 0.0
+        self.is_connected = False
         self._endpoint = endpoint
         self._hello = hello
         self._on_orders = on_orders
@@ -65,6 +66,7 @@ class Link:
             try:
                 self._listen(self._connect())
             except (OSError, wire.ProtocolError, _Refused) as error:
+                self.is_connected = False
                 if str(error) != complaint:
                     complaint = str(error)
                     say(f"no coordinator at {self._endpoint[0]} ({complaint}); trying again")
@@ -93,5 +95,5 @@ class Link:
                 if isinstance(message, Refusal):
                     raise _Refused(message.reason)
                 if isinstance(message, Orders):
-                    self.orders = message
+                    self.orders, self.is_connected = message, True
                     self._on_orders()

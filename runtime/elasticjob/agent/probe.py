@@ -1,6 +1,6 @@
 """Runs inside a training process, and tells the agent what cannot be seen from outside.
 
-It adds nothing to a training step: its thread sleeps until the agent asks a question.
+It adds nothing to a training step: once training has begun, it sleeps until the agent asks a question.
 """
 
 from __future__ import annotations
@@ -15,39 +15,50 @@ import signal
 import sys
 import time
 import traceback
-from types import TracebackType
+from types import ModuleType, TracebackType
 
 from elasticjob import torch_internals
+from elasticjob.protocol import Resumed
 from elasticjob.text import last_lines, shorten
 
 STACK_SIGNAL = signal.SIGRTMAX - 3
 _BUSY_SECONDS = 0.02  # of CPU time between two questions; a loop that polls and sleeps uses less
 
 
-def start(channel: str) -> None:
-    """`channel` is a descriptor and its inode. A program between the agent and us may have closed or reused it."""
-    descriptor, inode = map(int, channel.split(":"))
-    with contextlib.suppress(OSError):
-        if os.fstat(descriptor).st_ino == inode:
-            _Probe(descriptor).install()
-
-
-class _Probe:
+class Probe:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._pid = os.getpid()
         self._main_thread = _thread.get_ident()
         self._next_excepthook = sys.excepthook
         self._in_torch = _thread.allocate_lock()
-
-    def install(self) -> None:
-        os.set_inheritable(self._descriptor, False)
         # faulthandler needs no GIL, so it also shows a thread that is blocked in C code.
         faulthandler.register(STACK_SIGNAL, self._descriptor, all_threads=True)
         sys.excepthook = self._on_uncaught
         atexit.register(self._on_exit)
         _thread.start_new_thread(self._answer_questions, ())
+        _thread.start_new_thread(self._await_first_collective, ())
         self._send(pid=self._pid)
+
+    def watch_optimizers(self, module: ModuleType) -> None:
+        torch_internals.after_first_optimizer_step(module, lambda: self._send(resumed=Resumed.STEP))
+
+    def ask_for_cold_start(self, why: str) -> None:
+        """Does not return in the training process, which the agent replaces."""
+        self._send(cold=why)
+        while os.getpid() == self._pid:
+            time.sleep(60)
+
+    def _await_first_collective(self) -> None:
+        """For timing the pause of a script that has no optimizer. Its looks get rarer as the process gets older."""
+        began = time.monotonic()
+        while not self._count_collectives():
+            time.sleep(0.01 + (time.monotonic() - began) / 50)
+        self._send(resumed=Resumed.COLLECTIVE)
+
+    def _count_collectives(self) -> int:
+        with self._in_torch:
+            return torch_internals.collectives_started()
 
     def _send(self, **report: object) -> None:
         if os.getpid() == self._pid:  # not from a forked child
@@ -72,8 +83,7 @@ class _Probe:
             collectives, cpu = 0, 0.0
             while os.read(self._descriptor, 64):
                 collectives_before, cpu_before = collectives, cpu
-                with self._in_torch:
-                    collectives = torch_internals.collectives_started()
+                collectives = self._count_collectives()
                 cpu = time.clock_gettime(cpu_clock)
                 computing = tripwire.was_crossed() and cpu - cpu_before > _BUSY_SECONDS
                 if computing or collectives != collectives_before:

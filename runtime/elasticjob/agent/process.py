@@ -14,13 +14,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Union
 
-from elasticjob.agent.hook import PROBE_VARIABLE
+from elasticjob import channel
 from elasticjob.agent.probe import STACK_SIGNAL
 from elasticjob.agent.stacks import parse_stack
-from elasticjob.protocol import Failure, Stack
+from elasticjob.agent.trainer import Trainer
+from elasticjob.protocol import Failure, Resumed, Stack
 from elasticjob.text import last_lines
+from elasticjob.warm.client import ForkedProcess, ForkServer
+
+Child = Union["subprocess.Popen[bytes]", ForkedProcess]
 
 _LAST_WORDS_SECONDS = 5.0  # older output says nothing about why a process died
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
@@ -43,6 +47,16 @@ def _in_background(work: Callable[[], None]) -> threading.Thread:
     return thread
 
 
+def _start(
+    command: Sequence[str], env: dict[str, str], out: int, err: int, channels: dict[str, int], forks: ForkServer | None
+) -> Child:
+    if forks and (forked := forks.fork(command, env, out, err, channels)):
+        return forked
+    env = {**env, **{variable: channel.describe(descriptor) for variable, descriptor in channels.items()}}
+    inherited = list(channels.values())
+    return subprocess.Popen(command, env=env, stdout=out, stderr=err, pass_fds=inherited, start_new_session=True)
+
+
 class Process:
     def __init__(
         self,
@@ -50,12 +64,16 @@ class Process:
         env: dict[str, str],
         stdout: IO[str] | None,
         stderr: IO[str] | None,
+        forks: ForkServer | None,
         on_change: Callable[[], None],
     ) -> None:
         self.rank = int(env["RANK"])
+        self.why_not_warm = ""
         self.trained: bool | None = None
         self.progress_at = time.monotonic()
         self._on_change = on_change
+        self._round = 0
+        self._resumed = Resumed.NOT_YET
         self._raised: tuple[float, str] | None = None
         self._exited_at: float | None = None
         self._python_pid: int | None = None
@@ -64,24 +82,32 @@ class Process:
         self._bytes_moved = 0
         self._oom_kills_before = _oom_kills()
         self._log = os.dup(stderr.fileno() if stderr else 2)
-        self._probe, theirs = socket.socketpair()
-        with theirs:
-            channel = f"{theirs.fileno()}:{os.fstat(theirs.fileno()).st_ino}"
-            self.popen = subprocess.Popen(
-                command,
-                env={**env, PROBE_VARIABLE: channel},
-                stdout=stdout,
-                stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self._readers = [_in_background(self._copy_errors), _in_background(self._read_probe)]
+        self._probe, their_probe = socket.socketpair()
+        trainer, their_trainer = socket.socketpair()
+        self._error_pipe, their_errors = os.pipe()
+        with their_probe, their_trainer, os.fdopen(their_errors, "wb"):
+            channels = {channel.PROBE_VARIABLE: their_probe.fileno(), channel.TRAINER_VARIABLE: their_trainer.fileno()}
+            self.child = _start(command, env, stdout.fileno() if stdout else 1, their_errors, channels, forks)
+        self.trainer = Trainer(trainer, on_change)
+        self._readers = [_in_background(self._copy_errors), _in_background(self._read_probe), self.trainer.reader]
         _in_background(self._await_exit)
+
+    def enter(self, round_number: int, rank: int) -> None:
+        self._round, self.rank = round_number, rank
+
+    def is_alive(self) -> bool:
+        return self.child.returncode is None
+
+    def resumed(self) -> Resumed:
+        if not self.trainer.has_spoken:
+            return self._resumed
+        state = self.trainer.state
+        return Resumed.STEP if state.stepped and state.round == self._round else Resumed.NOT_YET
 
     @property
     def exit_code(self) -> int | None:
         """Known once the process has exited and its last words have been read."""
-        return None if self._exited_at is None else self.popen.returncode
+        return None if self._exited_at is None else self.child.returncode
 
     def failure(self, before: float) -> Failure | None:
         """How it failed, if that began before the given time."""
@@ -93,7 +119,7 @@ class Process:
             recent = b"".join(data for at, data in list(self._errors) if at > self._exited_at - _LAST_WORDS_SECONDS)
             message = last_lines(recent.decode(errors="replace"))
             return Failure(self.rank, self.exit_code, message, self._exited_at, self._hit_memory_limit())
-        return None
+        return self.trainer.state.failure if self.trainer.state.round == self._round else None
 
     def is_dying(self) -> bool:
         return self._raised is not None and self._exited_at is None
@@ -102,7 +128,7 @@ class Process:
         with contextlib.suppress(OSError):
             self._probe.send(b"?", socket.MSG_DONTWAIT)
         # The main thread alone: a logger's background thread writes during a hang too.
-        pid = self._python_pid or self.popen.pid
+        pid = self._python_pid or self.child.pid
         moved = _read_numbers(f"/proc/{pid}/task/{pid}/io", "rchar|wchar")
         if moved != self._bytes_moved:
             self._bytes_moved, self.progress_at = moved, time.monotonic()
@@ -118,7 +144,7 @@ class Process:
     def clean_up(self) -> None:
         """Kill what it left behind, such as data loaders, and let its output reach the log."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.popen.pid, signal.SIGKILL)
+            os.killpg(self.child.pid, signal.SIGKILL)
         self._join_readers(1.0)
         _in_background(self._reap_orphans)
 
@@ -132,23 +158,22 @@ class Process:
 
     def _await_exit(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            os.waitid(os.P_PID, self.popen.pid, os.WEXITED | os.WNOWAIT)
+            os.waitid(os.P_PID, self.child.pid, os.WEXITED | os.WNOWAIT)
         at = time.monotonic()
-        self.popen.wait()
+        self.child.wait()
         self._join_readers(0.2)
         self._exited_at = at
         self._on_change()
 
     def _reap_orphans(self) -> None:
         """Orphans fall to a container's first process, which is usually this agent."""
-        self.popen.wait()
+        self.child.wait()
         with contextlib.suppress(ChildProcessError):
             while True:
-                os.waitpid(-self.popen.pid, 0)
+                os.waitpid(-self.child.pid, 0)
 
     def _copy_errors(self) -> None:
-        assert self.popen.stderr is not None
-        with self.popen.stderr as pipe:
+        with os.fdopen(self._error_pipe, "rb") as pipe:
             while data := os.read(pipe.fileno(), 65536):
                 self._errors.append((time.monotonic(), data[-4096:]))
                 with contextlib.suppress(OSError):
@@ -170,8 +195,10 @@ class Process:
             return
         if "raised" in report:
             self._raised = report["at"], report["raised"]
-            self._on_change()
         if "pid" in report:
             self._python_pid, self._raised = report["pid"], None
         self.trained = report.get("trained", self.trained)
+        self.why_not_warm = report.get("cold", self.why_not_warm)
+        self._resumed = max(self._resumed, Resumed(report.get("resumed", 0)))
         self.progress_at = time.monotonic()
+        self._on_change()

@@ -5,5 +5,4 @@ import sys
 if sys.hexversion >= 0x03090000:
     from elasticjob.agent import hook
 
-    hook.install()
-    hook.run_shadowed_sitecustomize(__file__)
+    hook.install(__file__)

@@ -1,4 +1,4 @@
-"""The life of one managed round: it runs, something ends it, and it is judged."""
+"""The life of one managed round: it runs, it is drained or something ends it, and it is judged."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from elasticjob.coordinator.blame import first_fault
 from elasticjob.coordinator.hangs import describe_hang
 from elasticjob.coordinator.peers import Peer
 from elasticjob.echoes import is_echo
-from elasticjob.protocol import Contact, Failure, Fault, Intent, Phase, Seat, Stack
+from elasticjob.protocol import Contact, Failure, Fault, Intent, Phase, Seat, Stack, Standing
 
-STOP_GRACE_SECONDS = 5.0
 _GRACE_AFTER_LOSS_SECONDS = 1.0  # a SIGTERM handler that needs the lost peer will never return
 _ECHO_PATIENCE_SECONDS = 2.0  # for the rank that caused an echo to tell its own error
 _STACK_PATIENCE_SECONDS = 3.0
 _RECONNECT_SECONDS = 1.5  # the longest that an agent takes to try again
-_STRAGGLER_SECONDS = 30.0  # a pod that takes this long to stop its processes is given up
+_STRAGGLER_SECONDS = 30.0  # a pod that is this late in stopping its processes is given up
 
 
 def seat_members(number: int, pods: list[str], peers: Mapping[str, Peer]) -> dict[str, Seat]:
@@ -46,11 +45,15 @@ class Round:
         self.finished: dict[str, bool | None] = {}  # in order of arrival, with whether the pod trained
         self.losses: dict[str, float] = {}
         self.ended_at: float | None = None
-        self.grace_seconds = STOP_GRACE_SECONDS
+        self.keep_from = 0  # as in Orders
+        self.drain_began: float | None = None
+        self.late_to_drain: list[str] = []
+        self.stalled_at = math.inf  # the first sign that training had stopped
         self.hung_at: float | None = None
         self.judged = False
         self.fault: Fault | None = None
         self._inherited = inherited
+        self._lost_one_running = False
         self._interrupted_at = math.inf
         self._watched_since: float | None = None
         self._first_contact = math.inf
@@ -68,7 +71,31 @@ class Round:
     def has_succeeded(self) -> bool:
         return self.is_running and len(self.finished) == self.size
 
-    def interrupt(self, now: float) -> None:
+    @property
+    def spoiled_its_processes(self) -> bool:
+        """After a hang, or a broken group that no loss explains, swapping groups again would not help."""
+        return self.fault is not None and (self.fault.hang or is_echo(self.fault.failure.message))
+
+    def grace_seconds(self, intent: Intent) -> float:
+        return min(intent.stop_grace_seconds, _GRACE_AFTER_LOSS_SECONDS if self._lost_one_running else math.inf)
+
+    def drain_seconds(self, intent: Intent) -> float:
+        """What is left of them, once the round has ended."""
+        if self.ended_at is None:
+            return intent.drain_seconds
+        spent = self.ended_at - (self.ended_at if self.drain_began is None else self.drain_began)
+        return 0.0 if self.hung_at is not None else max(0.0, intent.drain_seconds - spent)
+
+    def drain(self, intent: Intent, peers: Mapping[str, Peer], now: float) -> None:
+        """Ends the round, as soon as no member holds work that would be lost."""
+        if self.drain_began is None:
+            self.drain_began = now
+        holding = [pod for pod in self.seats if pod in peers and peers[pod].holds_work_of(self.number)]
+        if not holding or now >= self.drain_began + intent.drain_seconds:
+            self.late_to_drain = holding if intent.drain_seconds else []
+            self._interrupt(now)
+
+    def _interrupt(self, now: float) -> None:
         self.ended_at = self._interrupted_at = now
 
     def step(self, intent: Intent, peers: Mapping[str, Peer], now: float) -> None:
@@ -81,13 +108,28 @@ class Round:
         if self.has_succeeded:
             return
         failures = {pod: peer.state.failure for pod, peer in seated.items() if peer.state.failure}
-        self._find_losses(intent, peers, now, broken=bool(failures) or not self.is_running)
+        paused = any(peer.state.paused for peer in seated.values())
+        leavers = self._leavers(intent, seated) if self.is_running else set()
+        self._find_losses(intent, peers, now, leavers, broken=bool(failures) or not self.is_running)
         if self.is_running:
             self._end_if_broken(intent, peers, failures, now)
+        if self.is_running and (leavers or paused or self.drain_began is not None):
+            self.drain(intent, peers, now)
         if self.is_running:
             self._end_if_hung(intent, seated, now)
+        if paused or not self.is_running:
+            self.stalled_at = min(self.stalled_at, now, *(failure.at for failure in failures.values()))
         if not self.is_running and not any(self.is_stopping(pod, peers, intent, now) for pod in self.seats):
             self._judge(failures)
+
+    @staticmethod
+    def _leavers(intent: Intent, seated: dict[str, Peer]) -> set[str]:
+        """Members that must go, and can wait for the round to drain."""
+        return {
+            pod
+            for pod, peer in seated.items()
+            if intent.may_run(pod) and (peer.state.wants_drain or intent.pods[pod].standing is Standing.LEAVING)
+        }
 
     def is_stopping(self, pod: str, peers: Mapping[str, Peer], intent: Intent, now: float) -> bool:
         """Whether the next round should wait for this member to confirm that it runs nothing."""
@@ -97,11 +139,14 @@ class Round:
         if peer.is_departing() or not peer.is_connected(now, intent.heartbeat_timeout):
             return False
         confirmed = peer.state.phase is Phase.WAITING and peer.state.ended >= self.number
-        return not confirmed and (self.ended_at is None or now < self.ended_at + _STRAGGLER_SECONDS)
+        patience = _STRAGGLER_SECONDS + intent.stop_grace_seconds + self.drain_seconds(intent)
+        return not confirmed and (self.ended_at is None or now < self.ended_at + patience)
 
-    def _find_losses(self, intent: Intent, peers: Mapping[str, Peer], now: float, broken: bool) -> None:
+    def _find_losses(
+        self, intent: Intent, peers: Mapping[str, Peer], now: float, leavers: set[str], broken: bool
+    ) -> None:
         """A round that is broken anyway gains nothing by waiting for a member to reconnect."""
-        timeout, wanted = intent.heartbeat_timeout, set(intent.wanted())
+        timeout, wanted = intent.heartbeat_timeout, {*intent.wanted(), *leavers}
         if not any(pod in peers and peers[pod].is_connected(now, timeout / 2) for pod in self.seats):
             self._watched_since = None
         elif self._watched_since is None:
@@ -121,7 +166,8 @@ class Round:
             ):
                 self.losses[pod] = heard_at
                 if self.is_running:
-                    self.grace_seconds = _GRACE_AFTER_LOSS_SECONDS
+                    self._lost_one_running = True
+                    self.stalled_at = min(self.stalled_at, peer.lost_at() if peer else now)
         if len(self.seats) < self.size and (expects_all or broken):
             self.losses[""] = -math.inf  # a member of an inherited round that we cannot even name
 
@@ -133,7 +179,9 @@ class Round:
         # An earlier coordinator may have died before it had handed out every seat.
         unseated = any(seat is None and pod in peers for pod, seat in self.seats.items())
         all_gone = not any(intent.may_run(pod) for pod in self.seats)
-        if self.losses or failed or stopped or unseated or all_gone:
+        if stopped and not failures:  # its agent chose to, so the errors that follow are nobody's fault
+            self._interrupt(now)
+        elif self.losses or failed or stopped or unseated or all_gone:
             self.ended_at = now
 
     def _end_if_hung(self, intent: Intent, seated: dict[str, Peer], now: float) -> None:
@@ -146,7 +194,8 @@ class Round:
                 return
             self.hung_at = now
         if all(peer.state.stacks for peer in working.values()) or now >= self.hung_at + _STACK_PATIENCE_SECONDS:
-            self.interrupt(now)
+            self._interrupt(now)
+            self.stalled_at = self.hung_at - (intent.hang_timeout or 0)
             stacks = {pod: self._stacks_of(peer) for pod, peer in seated.items()}
             self.fault = describe_hang(self.number, stacks, intent.hang_timeout or 0) if stacks else None
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from elasticjob.coordinator.bulletin import Bulletin
 from elasticjob.coordinator.chronicle import Chronicle
-from elasticjob.coordinator.current_round import STOP_GRACE_SECONDS, Round, choose_contacts, seat_members
+from elasticjob.coordinator.current_round import Round, choose_contacts, seat_members
+from elasticjob.coordinator.inheritance import inherit_round
 from elasticjob.coordinator.peers import Peer
 from elasticjob.coordinator.rounds import Situation, next_round
+from elasticjob.coordinator.stopwatch import Stopwatch
 from elasticjob.protocol import (
     AgentState,
     Exit,
@@ -17,6 +20,7 @@ from elasticjob.protocol import (
     GiveUp,
     Intent,
     Member,
+    Note,
     Orders,
     Phase,
     Standing,
@@ -37,7 +41,11 @@ class Keeper:
         self.intent: Intent | None = None
         self.has_met_an_agent = False
         self._chronicle = Chronicle(epoch)
+        self._bulletin = Bulletin()
+        self._stopwatch = Stopwatch()
         self._round: Round | None = None
+        self._in_place = False  # whether any pod's processes would go on into the next round
+        self._scribe = ""  # the pod that should save while there is no round
         self._has_formed_a_round = False
         self._faults: list[Fault] = []
         self._gave_up: GiveUp | None = None
@@ -45,7 +53,11 @@ class Keeper:
         self._stepped_at = self._started_at = now
 
     def on_state(self, pod: str, state: AgentState, now: float) -> None:
-        self.peers.setdefault(pod, Peer(state, now, now)).update(state, now)
+        self._bulletin.hear(self.peers[pod].state if pod in self.peers else None, state, now)
+        peer = self.peers.setdefault(pod, Peer(state, now, now))
+        peer.update(state, now)
+        if peer.sits_in(self._chronicle.number) and (pause := self._stopwatch.read(state.resumed, now)) is not None:
+            self._chronicle.record_pause(pause)
         self._gave_up = state.gave_up or self._gave_up
         self.has_met_an_agent = True
 
@@ -65,20 +77,28 @@ class Keeper:
             return
         self._track_pods(intent)
         if not self._has_formed_a_round:
-            self._inherit_round(intent, now)
+            self._round = inherit_round(self._round, self._chronicle, intent, self.peers, now)
         if self._round:
             self._round.step(intent, self.peers, now)
             if self._round.fault and self._round.fault not in self._faults:
                 self._faults.append(self._round.fault)
+            if late := self._round.late_to_drain:
+                waited = f"Round {self._round.number} was ended after drainSeconds ({intent.drain_seconds:g})"
+                self._bulletin.post(Note("DrainTimedOut", f"{waited}, while {name_some(late)} still stepped or saved"))
         self._faults = [fault for fault in self._faults if fault.round > intent.judged_round][-_FAULTS_KEPT:]
 
-        decision = self._hold(intent, now) or next_round(intent, self._situation(intent, now), now)
+        situation = self._situation(intent, now)
+        decision = self._hold(intent, now) or next_round(intent, situation, now)
         self._wait = decision if isinstance(decision, Wait) else None
-        if isinstance(decision, list):
-            if self._round and self._round.is_running:
-                self._round.interrupt(now)
-            else:
-                self._form_round(decision, intent, now)
+        self._scribe = ""
+        if self._round and self._round.is_running:
+            if isinstance(decision, list):
+                self._round.drain(intent, self.peers, now)
+        elif isinstance(decision, list):
+            self._form_round(decision, intent, now)
+        elif self._wait and self._wait.reason != "Stopping":
+            holders = (pod for pod in situation.last if pod in situation.ready and self.peers[pod].state.in_place)
+            self._scribe = next(holders, "")
 
     def _excuse_our_own_stall(self, now: float) -> None:
         gap, self._stepped_at = now - self._stepped_at, now
@@ -96,29 +116,7 @@ class Keeper:
         for pod, peer in self.peers.items():
             self._chronicle.last_rounds.setdefault(pod, peer.state.seat.round if peer.state.seat else 0)
         self._chronicle.forget_all_but(intent)
-
-    def _inherit_round(self, intent: Intent, now: float) -> None:
-        """Rebuilds an earlier coordinator's last round, from status and from what its members say."""
-        claims = {pod: peer.state.seat for pod, peer in self.peers.items() if peer.state.seat}
-        number = max([intent.saved_round, self._chronicle.number, *(seat.round for seat in claims.values())])
-        saved = intent.saved_members if intent.saved_round == number else []
-        if number > self._chronicle.number:
-            self._round = Round(number, len(saved), now, inherited=True)
-            self._round.seats = dict.fromkeys(member.pod for member in saved)
-            self._chronicle.adopt(number, saved)
-        if self._round is None:
-            return
-        seats = self._round.seats
-        if arrivals := {pod: seat for pod, seat in claims.items() if seat.round == number and not seats.get(pod)}:
-            merged = {**seats, **arrivals}
-            index = {pod: seat.index if seat else place for place, (pod, seat) in enumerate(merged.items())}
-            self._round.seats = dict(sorted(merged.items(), key=lambda item: index[item[0]]))
-            self._round.size = max(len(merged), *(seat.pods for seat in arrivals.values()))
-            procs = {member.pod: member.procs for member in self._chronicle.members}
-            procs.update((pod, self.peers[pod].state.procs) for pod in arrivals)
-            self._chronicle.adopt(number, [Member(pod, procs[pod]) for pod in self._round.seats])
-        if not self._round.seats:  # the job was suspended
-            self._round = None
+        self._in_place = any(peer.state.in_place for pod, peer in self.peers.items() if intent.may_run(pod))
 
     def _hold(self, intent: Intent, now: float) -> Wait | None:
         """A reason to admit nobody, whoever is there."""
@@ -161,7 +159,8 @@ class Keeper:
             busy=busy,
             left={pod for pod, peer in self.peers.items() if peer.state.phase is Phase.LEFT},
             veterans=self._chronicle.veterans,
-            heard={pod for pod, peer in self.peers.items() if peer.state.master_port},
+            heard={pod for pod, peer in self.peers.items() if self._is_prepared(pod, peer)},
+            saved_at=self._bulletin.saved_at,
             unaccounted=[] if self._has_formed_a_round else [pod for pod in inherited if pod not in self.peers],
         )
 
@@ -170,15 +169,23 @@ class Keeper:
             pod: peer.waiting_since
             for pod, peer in self.peers.items()
             if peer.state.phase is Phase.WAITING
-            and peer.state.master_port
+            and self._is_prepared(pod, peer)
             and peer.is_connected(now, intent.heartbeat_timeout)
         }
 
+    def _is_prepared(self, pod: str, peer: Peer) -> bool:
+        """A newcomer to a job that resizes in place runs its script up to the training loop first."""
+        is_member = self._round is not None and pod in self._round.seats
+        return bool(peer.state.master_port) and (is_member or peer.state.standing_by or not self._in_place)
+
     def _form_round(self, pods: list[str], intent: Intent, now: float) -> None:
         number = 1 + max(self._chronicle.number, intent.saved_round, *(self.peers[pod].state.ended for pod in pods))
-        cause = "Fault" if self._round and self._round.fault else ""
+        last = self._round
+        cause = "Fault" if last and last.fault else ""
+        self._stopwatch.start(min(now, last.stalled_at) if last else now)
         self._chronicle.begin(number, [Member(pod, self.peers[pod].state.procs) for pod in pods], intent, now, cause)
         self._round = Round(number, len(pods), now)
+        self._round.keep_from = last.number if last and not last.spoiled_its_processes else number
         self._round.seats = dict(seat_members(number, pods, self.peers))
         self._round.contacts = choose_contacts(pods, self.peers)
         self._round.step(intent, self.peers, now)
@@ -193,22 +200,34 @@ class Keeper:
             peer = self.peers.get(pod)
             done = intent.succeeded and peer is not None and peer.state.phase is Phase.FINISHED
             return dataclasses.replace(orders, exit=Exit.SUCCEEDED if done else Exit.CLOSED, note=intent.closed_note)
-        if pod in intent.pods and intent.pods[pod].standing is Standing.LEAVING:
-            return dataclasses.replace(orders, exit=Exit.DISMISSED)
-        note = self._wait.message if self._wait and self._wait.reason != "Stopping" else ""
+        dismissed = pod in intent.pods and intent.pods[pod].standing is Standing.LEAVING
+        orders = dataclasses.replace(
+            orders,
+            exit=Exit.DISMISSED if dismissed else None,
+            note=self._wait.message if self._wait and self._wait.reason != "Stopping" else "",
+            prepare=self._in_place,
+        )
         if current is None or pod not in current.seats:
             # If it still runs an old round, it must not even save on the way out: hence no grace.
-            return dataclasses.replace(orders, ended=self._stale_round_of(pod), note=note)
+            stale = self._stale_round_of(pod)
+            return dataclasses.replace(orders, ended=stale, keep_from=stale + 1)
+        orders = dataclasses.replace(
+            orders,
+            grace_seconds=current.grace_seconds(intent),
+            drain_seconds=current.drain_seconds(intent),
+            keep_from=current.keep_from,
+        )
         if not current.is_running:
-            return dataclasses.replace(orders, ended=current.number, grace_seconds=current.grace_seconds, note=note)
+            return dataclasses.replace(orders, ended=current.number, save=pod == self._scribe)
         return dataclasses.replace(
             orders,
             ended=current.number - 1,
-            grace_seconds=STOP_GRACE_SECONDS,
+            note="",
             seat=current.seats[pod],
             contacts=current.contacts.get(pod, []),
             watch_progress=intent.hang_timeout is not None,
             send_stacks=current.hung_at is not None,
+            drain=current.drain_began is not None,
         )
 
     def _stale_round_of(self, pod: str) -> int:
@@ -232,6 +251,13 @@ class Keeper:
             unreachable=self._unreachable(intent, now),
             gave_up=self._gave_up,
             finish=self._finish(),
+            preparing=[
+                pod
+                for pod, peer in self.peers.items()
+                if peer.is_connected(now, intent.heartbeat_timeout) and not self._is_prepared(pod, peer)
+            ],
+            last_save=self._bulletin.last_save,
+            notes=self._bulletin.notes,
         )
 
     def _abandoned(self, intent: Intent, now: float) -> list[str]:

@@ -26,13 +26,19 @@ class Peer:
         if state.failure:
             failure = dataclasses.replace(state.failure, at=now - (state.clock - state.failure.at))
             state = dataclasses.replace(state, failure=failure)
-        if state.phase is not self.state.phase:
+        if state.phase is not self.state.phase or (state.master_port and not self.state.master_port):
             self.waiting_since, self.idle_seconds = now, 0.0
         self.state = state
         self.hear(now)
 
     def sits_in(self, round_number: int) -> bool:
         return self.state.seat is not None and self.state.seat.round == round_number
+
+    def holds_work_of(self, round_number: int) -> bool:
+        return self.sits_in(round_number) and self.state.phase is Phase.RUNNING and self.state.holds_work
+
+    def lost_at(self) -> float:
+        return self.heard_at if self.dropped_at == math.inf else self.dropped_at
 
     def is_departing(self) -> bool:
         return self.state.phase in (Phase.LEAVING, Phase.LEFT)

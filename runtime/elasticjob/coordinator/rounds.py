@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ class Situation:
     veterans: Set[str] = frozenset()  # pods that have been in some round
     heard: Set[str] = frozenset()  # pods that have been ready at some time
     unaccounted: Sequence[str] = ()  # pods that may be in a round which an earlier coordinator formed
+    saved_at: float = -math.inf  # when we last heard of a new checkpoint
 
 
 def next_round(intent: Intent, situation: Situation, now: float) -> list[str] | Wait | None:
@@ -27,16 +29,20 @@ def next_round(intent: Intent, situation: Situation, now: float) -> list[str] | 
     present = {pod for pod in wanted if pod in situation.ready or pod in situation.busy}
     survivors = [pod for pod in situation.last if pod in present]
     newcomers = _newcomers(intent, situation, wanted, len(survivors))
-    members = (survivors + newcomers)[: intent.replicas]
+    members = (survivors + newcomers)[: intent.fit(len(survivors) + len(newcomers))]
     running = situation.running_since is not None
 
     if running and len(members) <= len(survivors):
-        return None
+        must_shrink = len(survivors) == len(situation.last) > len(members) >= intent.minimum
+        return members if must_shrink else None
     if len(members) < intent.minimum:
-        return Wait("BelowMinimum", f"{len(members)} of the {count(intent.minimum, 'pod')} needed can join")
+        needed = min((size for size in intent.allowed_sizes if size >= intent.minimum), default=intent.minimum)
+        return Wait("BelowMinimum", f"{len(survivors + newcomers)} of the {count(needed, 'pod')} needed can join")
     wait = _second_world(intent, situation, survivors)
     if running or not situation.last:
         wait = wait or _cooling_down(intent, situation, now) or _settling(intent, situation, members, newcomers, now)
+    if running and intent.after_checkpoint and situation.saved_at < min(situation.ready[pod] for pod in newcomers):
+        wait = wait or Wait("AfterCheckpoint", "newcomers enter when the job next saves, by rejoin.policy")
     if not running and (stopping := [pod for pod in members if pod in situation.busy]):
         wait = wait or Wait("Stopping", f"the processes of {name_some(stopping)} are stopping")
     return wait or members
@@ -86,6 +92,6 @@ def _settling(
         if pod.standing is Standing.STARTING and not (pod.started and name in situation.heard)
     ]
     first_arrival = min(situation.ready[pod] for pod in newcomers)
-    if not starting or len(members) >= intent.replicas or now >= first_arrival + intent.settle_seconds:
+    if not starting or len(members) >= intent.fit(intent.replicas) or now >= first_arrival + intent.settle_seconds:
         return None
     return Wait("Settling", f"holding on for {name_some(starting)} to start, so that all enter together")

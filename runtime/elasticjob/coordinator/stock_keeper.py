@@ -136,7 +136,7 @@ class StockKeeper:
             busy=lively - nodes.keys(),
             heard=self._first_seen.keys(),
         )
-        decision = next_round(intent, situation, now)
+        decision = next_round(dataclasses.replace(intent, allowed_sizes=[]), situation, now)  # it can have no spares
         if not isinstance(decision, list):
             self._wait = decision
             return state

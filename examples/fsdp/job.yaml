@@ -1,0 +1,24 @@
+apiVersion: elasticjob.dev/v1alpha1
+kind: ElasticJob
+metadata:
+  name: fsdp
+spec:
+  replicas: 2
+  minReplicas: 1
+  checkpointDir: /checkpoints/fsdp   # applying this again resumes from there
+  resize:
+    strategy: WarmRestart
+    preload: [sklearn.datasets, torch.distributed.fsdp, torch.distributed.checkpoint]
+  template:
+    spec:
+      containers:
+      - name: trainer
+        image: localhost/elasticjob-worker:dev
+        command: [torchrun, /examples/fsdp/train.py]
+        env:
+        - {name: OMP_NUM_THREADS, value: "1"}
+        volumeMounts:
+        - {name: checkpoints, mountPath: /checkpoints}
+      volumes:
+      - name: checkpoints
+        persistentVolumeClaim: {claimName: checkpoints}

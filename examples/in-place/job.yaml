@@ -1,0 +1,23 @@
+apiVersion: elasticjob.dev/v1alpha1
+kind: ElasticJob
+metadata:
+  name: in-place
+spec:
+  replicas: 2
+  minReplicas: 1
+  checkpointDir: /checkpoints/in-place   # applying this again resumes from there
+  resize:
+    strategy: InPlace
+  template:
+    spec:
+      containers:
+      - name: trainer
+        image: localhost/elasticjob-worker:dev
+        command: [torchrun, /examples/in-place/train.py]
+        env:
+        - {name: OMP_NUM_THREADS, value: "1"}
+        volumeMounts:
+        - {name: checkpoints, mountPath: /checkpoints}
+      volumes:
+      - name: checkpoints
+        persistentVolumeClaim: {claimName: checkpoints}

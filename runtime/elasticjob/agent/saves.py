@@ -1,0 +1,138 @@
+"""Watches checkpointDir, for scripts that do not tell us when they save."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from elasticjob.protocol import Save
+
+_QUIET_SECONDS = 1.0  # a save may be many files, with gaps between them
+_RESTLESS_SECONDS = 5.0  # a script that saves without cease is never quiet
+_MAX_FILES = 20_000
+_NOT_A_SAVE = re.compile(r"\.(log|txt|out|err|csv|jsonl|lock|wandb)$|tfevents|^\.nfs|^\.shared-")
+_STEP = re.compile(r"(?:step|checkpoint|ckpt)[-_=]?0*(\d{1,9})(?!\d)")
+
+
+def is_open_for_writing(folder: Path, sessions: Collection[int]) -> bool:
+    """By any process of those sessions. Logs stay open for ever, so they do not count."""
+    inside = f"{folder.resolve()}/"
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(process.name)) in sessions and any(_writes(fd, inside) for fd in process.glob("fd/*")):
+                return True
+    return False
+
+
+def _writes(descriptor: Path, inside: str) -> bool:
+    try:
+        target = descriptor.readlink()
+        if not str(target).startswith(inside) or _NOT_A_SAVE.search(target.name):
+            return False
+        info = (descriptor.parent.with_name("fdinfo") / descriptor.name).read_text()
+    except OSError:  # closed meanwhile
+        return False
+    flags = int(info.partition("flags:")[2].split()[0], 8)
+    return bool(flags & (os.O_WRONLY | os.O_RDWR)) and not flags & os.O_APPEND
+
+
+def _files(folder: Path) -> Iterator[tuple[int, int, Path]]:
+    for parent, folders, names in os.walk(folder):
+        folders.sort(reverse=True)  # if there are too many files, the newest steps are likely to be seen
+        for name in itertools.filterfalse(_NOT_A_SAVE.search, names):
+            with contextlib.suppress(OSError):
+                facts = Path(parent, name).stat()
+                yield facts.st_mtime_ns, facts.st_size, Path(parent, name)
+
+
+def describe_save(folder: Path, newest: Path, at: float) -> Save:
+    """A save is the folder that is named after a step, or else the file itself."""
+    parts = newest.relative_to(folder).parts
+    for depth, part in enumerate(parts, 1):
+        if step := _STEP.search(part):
+            return Save(str(folder.joinpath(*parts[:depth])), at, int(step[1]))
+    return Save(str(newest), at)
+
+
+class Settling:
+    """Tells from a series of looks at the folder whether a save is under way. It does no I/O."""
+
+    def __init__(self, newest: object, now: float) -> None:
+        self._newest = newest
+        self._looked_at = self._changed_at = now
+        self._closed_seconds = 0.0
+
+    def is_over(self, newest: object, is_open: bool, now: float) -> bool:
+        if is_open or newest != self._newest:
+            self._newest, self._changed_at = newest, now
+        if not is_open:
+            self._closed_seconds += now - self._looked_at
+        self._looked_at = now
+        return not is_open and (now - self._changed_at >= _QUIET_SECONDS or self._closed_seconds >= _RESTLESS_SECONDS)
+
+
+class SaveWatch:
+    """One pod's view. Each looks at its own open files, and the round's first pod at the whole folder too."""
+
+    def __init__(self, folder: Path, sessions: Collection[int], scans: bool, on_change: Callable[[], None]) -> None:
+        self.last_save: Save | None = None
+        self.is_quiet = False  # known only during a drain
+        self._folder, self._sessions, self._scans, self._on_change = folder, sessions, scans, on_change
+        self._known: tuple[int, int, Path] | None = None
+        self._draining = self._closed = False
+        self._woken = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def drain(self) -> None:
+        if not self._draining:
+            self._draining = True
+            self._woken.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._woken.set()
+
+    def is_open(self) -> bool:
+        return is_open_for_writing(self._folder, self._sessions)
+
+    def last_look(self) -> None:
+        """Once the processes have ended by themselves, whatever is there is whole."""
+        if self._scans and not self._closed:
+            self.close()
+            self._note(self._newest())
+
+    def _newest(self) -> tuple[int, int, Path] | None:
+        return max(itertools.islice(_files(self._folder), _MAX_FILES), default=None) if self._scans else None
+
+    def _note(self, newest: tuple[int, int, Path] | None) -> None:
+        if newest and newest != self._known:
+            self._known = newest
+            self.last_save = describe_save(self._folder, newest[2], newest[0] / 1e9)
+            self._on_change()
+
+    def _watch(self) -> None:
+        self._known = self._newest()
+        save: Settling | None = None
+        drain: Settling | None = None
+        while not self._closed:
+            began = time.monotonic()
+            newest = self._newest()
+            if save or newest != self._known or self._draining:
+                is_open, now = self.is_open(), time.monotonic()
+                save = save or Settling(newest, now)
+                if save.is_over(newest, is_open, now):
+                    self._note(newest)
+                    save = None
+                if self._draining:
+                    drain = drain or Settling(newest, now)
+                    self.is_quiet = drain.is_over(newest, is_open, now)
+                    self._on_change()
+            # Scans take a twentieth of the time at most.
+            self._woken.wait(max(0.05 if self._draining else 0.25 if save else 1.0, 20 * (time.monotonic() - began)))
+            self._woken.clear()

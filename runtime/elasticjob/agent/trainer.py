@@ -1,0 +1,35 @@
+"""The agent's end of its line to the training library in one process. A script without the library never speaks."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+
+from elasticjob import wire
+from elasticjob.protocol import TrainerOrders, TrainerState
+
+
+class Trainer:
+    def __init__(self, connection: socket.socket, on_change: Callable[[], None]) -> None:
+        self.state = TrainerState()
+        self.has_spoken = False
+        self._connection = connection
+        self._on_change = on_change
+        self._orders: TrainerOrders | None = None
+        self.reader = threading.Thread(target=self._listen, daemon=True)
+        self.reader.start()
+
+    def tell(self, orders: TrainerOrders) -> None:
+        if orders != self._orders:
+            self._orders = orders
+            with contextlib.suppress(OSError):  # it has exited, or does not read
+                self._connection.send(wire.encode(orders), socket.MSG_DONTWAIT)
+
+    def _listen(self) -> None:
+        lines = self._connection.makefile("rb")
+        with self._connection, lines, contextlib.suppress(OSError, wire.ProtocolError):
+            for line in lines:
+                self.state, self.has_spoken = wire.decode(line, TrainerState), True
+                self._on_change()

@@ -1,0 +1,27 @@
+"""A socket that a process inherits from its agent, named by a variable."""
+
+from __future__ import annotations
+
+import os
+
+PROBE_VARIABLE = "ELASTICJOB_PROBE"
+TRAINER_VARIABLE = "ELASTICJOB_TRAINER"
+FORK_SERVER_VARIABLE = "ELASTICJOB_FORK_SERVER"
+
+
+def describe(descriptor: int) -> str:
+    return f"{descriptor}:{os.fstat(descriptor).st_ino}"
+
+
+def claim(variable: str) -> int | None:
+    """Once, and not for the process's children. A program between the agent and us may have closed or reused it."""
+    if variable not in os.environ:
+        return None
+    descriptor, inode = map(int, os.environ.pop(variable).split(":"))
+    try:
+        if os.fstat(descriptor).st_ino != inode:
+            return None
+    except OSError:
+        return None
+    os.set_inheritable(descriptor, False)
+    return descriptor

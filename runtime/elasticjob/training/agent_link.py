@@ -1,0 +1,83 @@
+"""The library's line to its pod's agent. Under plain torchrun or `python` there is none, and nothing is ordered."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from elasticjob import channel, wire
+from elasticjob.protocol import SAVE_FAILED, Note, Save, TrainerOrders, TrainerState
+
+_NOTES_KEPT = 4
+
+
+class AgentLink:
+    def __init__(self, descriptor: int | None) -> None:
+        self.orders = nothing_yet = TrainerOrders()
+        self.state = TrainerState()
+        self.on_orders: Callable[[TrainerOrders], None] = lambda orders: None  # called on the link's own thread
+        self.is_managed = descriptor is not None
+        self._changed = threading.Condition()
+        self._socket = None if descriptor is None else socket.socket(fileno=descriptor)
+        if self._socket:
+            self._socket.setblocking(True)
+            threading.Thread(target=self._listen, args=[self._socket], daemon=True).start()
+            self.wait_for(lambda: self.orders is not nothing_yet)
+
+    def report(self, **changes: Any) -> None:
+        with self._changed:
+            state = dataclasses.replace(self.state, **changes)
+            if state != self.state and self._socket:
+                with contextlib.suppress(OSError):
+                    self._socket.sendall(wire.encode(state))
+            self.state = state
+
+    def warn(self, reason: str, message: str) -> None:
+        """In the log, and as an Event of the job."""
+        sys.stderr.write(f"elasticjob: {message}\n")
+        with self._changed:
+            self.report(notes=[*self.state.notes, Note(reason, message)][-_NOTES_KEPT:])
+
+    def report_save(self, path: Path, step: int) -> None:
+        with self._changed:
+            notes = [note for note in self.state.notes if note.reason != SAVE_FAILED]
+            self.report(last_save=Save(str(path), time.time(), step), notes=notes)
+
+    def wait_for(self, condition: Callable[[], object]) -> None:
+        with self._changed:
+            self._changed.wait_for(condition)
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def enter_loop(self) -> None:
+        self.report(training=True, round=self.orders.seat.round if self.orders.seat else 0)
+
+    def pause_until_stopped(self) -> NoReturn:
+        """Exiting instead would tell the agent that the script had finished."""
+        self.report(paused=True)
+        while True:
+            time.sleep(60)
+
+    def _listen(self, connection: socket.socket) -> None:
+        with contextlib.suppress(OSError), connection.makefile("rb") as lines:
+            for line in lines:
+                self.orders = wire.decode(line, TrainerOrders)
+                self.on_orders(self.orders)
+                self.wake()
+        os._exit(1)  # the agent has died, and no round will ever come
+
+
+@functools.cache
+def agent_link() -> AgentLink:
+    return AgentLink(channel.claim(channel.TRAINER_VARIABLE))

@@ -1,0 +1,165 @@
+"""The checkpoints in one folder. Each appears whole, by a rename, and is never changed afterwards.
+
+Format 1: a folder `step-NNNNNNNNN`, whose `manifest.json` holds `format`, `step`, and each file's size and CRC-32.
+Every later format keeps that file and its `format` field, so that an older release refuses what it cannot read.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import re
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+_WHOLE = re.compile(r"step-(\d{9,})")
+_UNFINISHED = re.compile(r"\.(partial|trash)-(\d+)-\w+")
+
+Fingerprints = dict[str, list[int]]
+
+
+class CheckpointError(Exception):
+    """Checkpoints cannot be written or used as they are. No good one has been touched."""
+
+
+class Damaged(CheckpointError):
+    pass
+
+
+def fingerprint(checkpoint: Path, files: Iterable[Path]) -> Fingerprints:
+    """Also makes sure that the files have reached the disk."""
+    found = {}
+    for path in files:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+        found[path.relative_to(checkpoint).as_posix()] = _measure(path)
+    return found
+
+
+def _measure(path: Path) -> list[int]:
+    size = crc = 0
+    with path.open("rb") as file:
+        while block := file.read(4 << 20):
+            size, crc = size + len(block), zlib.crc32(block, crc)
+    return [size, crc]
+
+
+def _sync_entries(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # not every file system can
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _read_manifest(checkpoint: Path) -> Fingerprints:
+    try:
+        manifest = json.loads((checkpoint / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise CheckpointError(
+                f"{checkpoint} has format {manifest['format']}, and this release reads up to {FORMAT}"
+            )
+        return {str(name): list(facts) for name, facts in manifest["files"].items()}
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise Damaged(f"its {MANIFEST} is missing or unreadable") from error
+
+
+def verify(checkpoint: Path, part: int = 0, parts: int = 1) -> None:
+    """Ranks can share the work. An I/O error is not damage: it may pass, so it is raised as it is."""
+    for name, expected in sorted(_read_manifest(checkpoint).items())[part::parts]:
+        path = checkpoint / name
+        if not path.is_file() or not path.resolve().is_relative_to(checkpoint.resolve()):
+            raise Damaged(f"{name} is missing")
+        if _measure(path) != expected:
+            raise Damaged(f"{name} is not as it was written")
+
+
+def set_aside(checkpoint: Path) -> Path:
+    """Frees its name for a new save, and keeps what is left of it."""
+    return checkpoint.rename(checkpoint.with_name(f"damaged-{checkpoint.name}-{uuid.uuid4().hex[:6]}"))
+
+
+def cause_of(error: BaseException) -> str:
+    """torch.save hides a full disk behind an error of its own."""
+    link: BaseException | None = error
+    while link and not isinstance(link, OSError):
+        link = link.__cause__ or link.__context__
+    return (link.strerror if isinstance(link, OSError) else None) or f"{type(error).__name__}: {error}"
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str], keep: int = 3) -> None:
+        if keep < 1:
+            raise ValueError(f"keep must be at least 1, not {keep}")
+        self.path, self._keep = Path(path).absolute(), keep
+
+    def path_of(self, step: int) -> Path:
+        return self.path / f"step-{step:09d}"
+
+    def partial_path(self, step: int, tag: int) -> Path:
+        return self.path / f".partial-{step}-{tag:x}"
+
+    def steps(self) -> list[int]:
+        """Newest first."""
+        names = os.listdir(self.path) if self.path.is_dir() else []  # noqa: PTH208
+        return sorted((int(match[1]) for match in map(_WHOLE.fullmatch, names) if match), reverse=True)
+
+    @contextlib.contextmanager
+    def marked(self, tag: int) -> Iterator[None]:
+        """Holds a file there for other pods to look for, which also proves that we can write."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._mark(tag).touch()
+        except OSError as error:
+            raise CheckpointError(f"{self.path} cannot be written: {cause_of(error)}") from error
+        try:
+            yield
+        finally:
+            self._mark(tag).unlink(missing_ok=True)
+
+    def sees_mark(self, tag: int) -> bool:
+        return self._mark(tag).exists()
+
+    def _mark(self, tag: int) -> Path:
+        return self.path / f".shared-{tag:x}"
+
+    def commit(self, partial: Path, step: int, files: Fingerprints) -> Path:
+        with (partial / MANIFEST).open("w") as file:
+            json.dump({"format": FORMAT, "step": step, "files": files}, file, indent=1)
+            file.flush()
+            os.fsync(file.fileno())
+        _sync_entries(partial)
+        try:
+            partial.rename(self.path_of(step))
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            shutil.rmtree(partial)  # an earlier round has saved this very step
+        _sync_entries(self.path)
+        self._prune(step)
+        return self.path_of(step)
+
+    def clear_unfinished(self, below: float) -> None:
+        """What killed writers left. One that still lives fails, since its folder is renamed first."""
+        for path in list(self.path.iterdir()):
+            if (match := _UNFINISHED.fullmatch(path.name)) and int(match[2]) < below:
+                self._remove(path, int(match[2]))
+
+    def _prune(self, newest: int) -> None:
+        for step in [step for step in self.steps() if step < newest][self._keep - 1 :]:
+            with contextlib.suppress(CheckpointError):  # what we cannot read is not ours to delete
+                _read_manifest(self.path_of(step))
+                self._remove(self.path_of(step), step)
+        self.clear_unfinished(below=newest)
+
+    def _remove(self, path: Path, step: int) -> None:
+        with contextlib.suppress(OSError):
+            shutil.rmtree(path.rename(self.path / f".trash-{step}-{uuid.uuid4().hex}"))

@@ -1,0 +1,131 @@
+"""The callback for Hugging Face's Trainer, which keeps its own checkpoints in `output_dir`."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from elasticjob.training import resuming
+from elasticjob.training.agent_link import agent_link
+from elasticjob.training.folder import Folder, set_aside
+from elasticjob.training.frameworks import common
+from elasticjob.training.sampler import Position, Sampler, Share
+from elasticjob.training.team import join_for_good
+
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+
+
+def is_whole(checkpoint: Path) -> bool:
+    """Trainer writes in place. Rank 0 writes its state last, but another rank may have died over its own file."""
+    try:
+        json.loads((checkpoint / "trainer_state.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return False
+    return all(zipfile.is_zipfile(path) for pattern in ("*.pt", "*.pth") for path in checkpoint.glob(pattern))
+
+
+def attach(trainer: Any, global_batch: int) -> None:
+    common.refuse_lone_worlds(trainer.args.world_size, "without GPUs, give TrainingArguments use_cpu=True")
+    callback = ElasticCallback(trainer, global_batch)
+    for other in list(trainer.callback_handler.callbacks):
+        if type(other).__name__ == "JITCheckpointCallback":  # saves on SIGTERM, when its peers may be gone already
+            trainer.remove_callback(other)
+    trainer.add_callback(callback)
+    trainer.train = functools.partial(callback.train, trainer.train)
+    trainer.get_train_dataloader = functools.partial(callback.loader, trainer.get_train_dataloader)
+    trainer.compute_loss = functools.partial(callback.loss, trainer.compute_loss)
+
+
+class ElasticCallback:
+    def __init__(self, trainer: Any, global_batch: int) -> None:
+        self._trainer, self._global_batch = trainer, global_batch
+        self._link = agent_link()
+        self._team = join_for_good(trainer.args.device)
+        self._folder = Folder(trainer.args.output_dir)
+        self._sampler: Sampler
+        self._shares: list[Share] = []  # what is left of the current step
+        self._draining = False
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        """Trainer calls every event by name."""
+        if not name.startswith("on_"):
+            raise AttributeError(name)
+        return lambda *args, **kwargs: None
+
+    def train(self, train: Callable[..., Any], resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """A checkpoint that the script names is where the run starts, but not where it resumes."""
+        resuming.check_shared(self._team, self._folder)
+        step = self._team.gather(self._newest_whole() if self._team.rank == 0 else 0)[0][0]
+        first = None if resume_from_checkpoint is True else resume_from_checkpoint
+        try:
+            return train(str(self._path_of(step)) if step >= 0 else first, *args, **kwargs)
+        finally:
+            self._link.report(training=False)
+
+    def _path_of(self, step: int) -> Path:
+        return self._folder.path / f"checkpoint-{step}"
+
+    def _newest_whole(self) -> int:
+        matches = (_CHECKPOINT.fullmatch(path.name) for path in self._folder.path.iterdir())
+        for step in sorted((int(match[1]) for match in matches if match), reverse=True):
+            if is_whole(path := self._path_of(step)):
+                return step
+            kept = set_aside(path).name
+            self._link.warn("CheckpointDamaged", f"Skipped {path}, because it was not finished. It is kept as {kept}")
+        return -1
+
+    def loader(self, get_loader: Callable[[], Any]) -> Any:
+        """With as many steps in an epoch at any world size, so the last step and the schedule stay as they are."""
+        usual, args = get_loader(), self._trainer.args
+        common.check_loader(usual)
+        seed = args.seed if args.data_seed is None else args.data_seed
+        self._sampler = Sampler(
+            usual.dataset, self._global_batch, args.train_batch_size, seed=seed, drop_last=args.dataloader_drop_last
+        )
+        self._seek(Position())
+        args.gradient_accumulation_steps = self._sampler.passes
+        return common.with_sampler(getattr(usual, "base_dataloader", usual), self._sampler)
+
+    def _seek(self, position: Position) -> None:
+        self._sampler.seek(position, self._team.rank, self._team.world_size)
+
+    def loss(self, compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        loss, trainer = compute(*args, **kwargs), self._trainer
+        if not self._shares:  # it is evaluating
+            return loss
+        share = self._shares.pop(0)
+        is_weighted = getattr(trainer, "loss_is_scaled_for_ga", None)  # by tokens, over the global batch
+        if is_weighted is None:
+            counts = trainer.model_accepts_loss_kwargs and kwargs.get("num_items_in_batch") is not None
+            is_weighted = counts or trainer.compute_loss_func is not None
+        if is_weighted:
+            return loss if share.weight else loss * 0
+        return loss * common.loss_factor(share, self._sampler.passes, self._team.world_size)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._link.enter_loop()
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Trainer itself skips the batches that it has done."""
+        epoch = self._sampler.position_of(state.global_step).epoch
+        # Resumed at its last step, it would take one more.
+        control.should_training_stop = done = state.global_step >= state.max_steps
+        self._seek(Position(epoch, self._sampler.steps_per_epoch * self._global_batch if done else 0))
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._shares = self._sampler.shares(self._sampler.position_of(state.global_step))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if common.agree_to_drain(self._team, self._link) and state.global_step < state.max_steps:
+            self._draining = control.should_save = True
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._team.rank == 0:
+            self._link.report_save(self._path_of(state.global_step), state.global_step)
+        if self._draining:
+            self._link.pause_until_stopped()

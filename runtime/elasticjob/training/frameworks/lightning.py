@@ -1,0 +1,157 @@
+"""The callback for Lightning's Trainer. Lightning writes each checkpoint, into a folder of our format."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import SequentialSampler
+
+from elasticjob.training import resuming
+from elasticjob.training.agent_link import agent_link
+from elasticjob.training.folder import CheckpointError, Folder, cause_of, fingerprint
+from elasticjob.training.frameworks import common
+from elasticjob.training.sampler import Position, Sampler
+from elasticjob.training.team import Team, join_for_good
+
+_FILE = "lightning.ckpt"
+_KEY = "elasticjob"
+
+
+def attach(
+    trainer: Any,
+    package: str,
+    global_batch: int,
+    checkpoint_dir: str | os.PathLike[str] | None,
+    save_every: int | None,
+    keep: int,
+) -> None:
+    strategy = trainer.strategy
+    if not hasattr(strategy, "num_nodes"):
+        common.refuse_lone_worlds(1, 'give the Trainer strategy="ddp"')
+    elif "GROUP_WORLD_SIZE" in os.environ:
+        strategy.num_nodes = strategy.launcher.num_nodes = int(os.environ["GROUP_WORLD_SIZE"])
+    path = checkpoint_dir or resuming.job_checkpoint_dir() or Path(trainer.default_root_dir, "checkpoints")
+    kind = type("ElasticCallback", (_Hooks, sys.modules[package].Callback), {})
+    callback = kind(trainer, global_batch, Folder(path, keep), save_every)
+    trainer.callbacks.append(callback)
+    trainer.fit = functools.partial(callback.fit, trainer.fit)
+    strategy.process_dataloader = functools.partial(callback.loader, strategy.process_dataloader)
+
+
+class _Hooks:
+    def __init__(self, trainer: Any, global_batch: int, folder: Folder, save_every: int | None) -> None:
+        self._trainer, self._global_batch, self._folder, self._save_every = trainer, global_batch, folder, save_every
+        self._link = agent_link()
+        self._team = Team()
+        self._sampler: Sampler
+        self._position = Position()
+        self._steps = self._saved_step = 0
+        self._passes_when_saved = 0
+        self._factor = 1.0
+        self._on_sigterm = signal.getsignal(signal.SIGTERM)
+
+    def fit(self, fit: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A checkpoint that the script names is where the run starts, but not where it resumes."""
+        strategy = self._trainer.strategy
+        if "WORLD_SIZE" in os.environ:  # or else Lightning starts the other processes itself, later
+            strategy.setup_environment()
+        self._team = join_for_good(strategy.root_device)
+        resuming.check_shared(self._team, self._folder)
+        if checkpoint := resuming.newest_whole(self._team, self._folder, self._link):
+            if not (checkpoint / _FILE).exists():
+                raise CheckpointError(f"{checkpoint} is from another model: Lightning did not write it")
+            kwargs["ckpt_path"] = checkpoint / _FILE
+            if "weights_only" in inspect.signature(fit).parameters:
+                kwargs.setdefault("weights_only", True)
+        try:
+            return fit(*args, **kwargs)
+        finally:
+            self._link.report(training=False)
+
+    def loader(self, process: Callable[[Any], Any], loader: Any) -> Any:
+        trainer = self._trainer
+        if trainer.training:
+            common.check_loader(loader)
+            seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+            shuffle = not isinstance(loader.sampler, SequentialSampler)
+            self._sampler = Sampler(
+                loader.dataset,
+                self._global_batch,
+                loader.batch_size,
+                shuffle=shuffle,
+                seed=seed,
+                drop_last=loader.drop_last,
+            )
+            self._seek(self._position)
+            trainer.accumulate_grad_batches = self._sampler.passes
+            loader = common.with_sampler(loader, self._sampler)
+        return process(loader)
+
+    def _seek(self, position: Position) -> None:
+        self._position = position
+        self._sampler.seek(position, self._trainer.global_rank, self._trainer.world_size)
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if hasattr(self, "_sampler"):
+            checkpoint[_KEY] = {"position": list(self._position), "steps": self._steps, "passes": self._sampler.passes}
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if saved := checkpoint.get(_KEY):
+            self._position, self._passes_when_saved = Position(*saved["position"]), saved["passes"]
+            self._steps = self._saved_step = saved["steps"]
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        if self._link.is_managed:
+            signal.signal(signal.SIGTERM, self._on_sigterm)  # Lightning's runs a collective, which may never return
+        if self._team.world_size != trainer.world_size:
+            self._team = join_for_good(trainer.strategy.root_device)
+        if self._passes_when_saved:  # Lightning counts micro-batches, of which a step now has another number
+            progress = trainer.fit_loop.epoch_loop.batch_progress
+            for counts in (progress.current, progress.total):
+                counts.increment_by(counts.ready // self._passes_when_saved * self._sampler.passes - counts.ready)
+            self._passes_when_saved = 0
+        self._link.enter_loop()
+
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        passes = self._sampler.passes
+        share = self._sampler.shares(self._position)[index % passes]
+        self._factor = common.loss_factor(share, passes, trainer.world_size)
+
+    def on_before_backward(self, trainer: Any, module: Any, loss: Any) -> None:
+        loss.register_hook(lambda gradient: gradient * self._factor)
+
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        ends_epoch = index + 1 >= trainer.num_training_batches  # which limit_train_batches may bring forward
+        if (index + 1) % self._sampler.passes and not ends_epoch:
+            return
+        self._steps += 1
+        self._seek(Position(self._position.epoch + 1) if ends_epoch else self._sampler.after(self._position))
+        draining = common.agree_to_drain(self._team, self._link)
+        if draining or (self._save_every and self._steps % self._save_every == 0):
+            self._save()
+        if draining:
+            self._link.pause_until_stopped()
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        if self._steps != self._saved_step:
+            self._save()
+
+    def _save(self) -> None:
+        step = self._saved_step = self._steps
+        partial = self._folder.partial_path(step, resuming.agree_on_tag(self._team))
+        try:
+            self._trainer.save_checkpoint(partial / _FILE, weights_only=False)
+        except OSError as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise CheckpointError(f"{self._folder.path} cannot be written: {cause_of(error)}") from error
+        if self._team.rank == 0:
+            files = fingerprint(partial, [path for path in partial.rglob("*") if path.is_file()])
+            self._link.report_save(self._folder.commit(partial, step, files), step)

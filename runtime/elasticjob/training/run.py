@@ -1,0 +1,211 @@
+"""A training loop that resumes, saves, drains and resizes."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from elasticjob.training import gradients, resuming, transfer
+from elasticjob.training.agent_link import agent_link
+from elasticjob.training.folder import Folder
+from elasticjob.training.membership import Membership, can_resize_in_place
+from elasticjob.training.sampler import Sampler
+from elasticjob.training.saver import Saver
+from elasticjob.training.state import State, check_loadable
+from elasticjob.training.step import Step, Wrapping
+from elasticjob.training.team import GroupBroke, Team, join_for_good
+
+_NO_STATE = -1
+
+
+class Run:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        optimizer: torch.optim.Optimizer,
+        *,
+        extra: Mapping[str, Any] | None = None,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        save_every: int | None = 100,
+        keep: int = 3,
+    ) -> None:
+        """`extra` names more state: dicts, and objects with `state_dict`. `checkpoint_dir` defaults to the job's."""
+        if save_every is not None and save_every < 1:
+            raise ValueError(f"save_every must be a number of steps or None, not {save_every}")
+        self._state = State(model, optimizer, extra or {})
+        self._wrapping = Wrapping(model)
+        self._save_every = save_every
+        self._link = agent_link()
+        path = checkpoint_dir or resuming.job_checkpoint_dir()
+        self._folder = Folder(path, keep) if path else None
+        self._saver = Saver(self._folder, self._link) if self._folder else None
+        self._device = optimizer.param_groups[0]["params"][0].device
+        self._team: Team | None = None
+        self._membership: Membership | None = None
+        self._has_state = self._must_pause = self._is_broken = False
+        check_loadable(self._state.tree())
+
+    @property
+    def step(self) -> int:
+        """How many steps have been taken, by this process or before it."""
+        return self._state.step
+
+    @property
+    def rank(self) -> int:
+        """It can change between any two steps, as can `world_size`."""
+        return self._joined().rank
+
+    @property
+    def world_size(self) -> int:
+        return self._joined().world_size
+
+    def steps(self, loader: Iterable[Any], *, until: int | None = None, epochs: int | None = None) -> Iterator[Step]:
+        """The steps up to number `until`, or to the end of so many epochs, from wherever the run has got to.
+
+        `loader` is a DataLoader whose batch_sampler is a Sampler, or just a Sampler.
+        """
+        sampler = loader if isinstance(loader, Sampler) else getattr(loader, "batch_sampler", None)
+        if not isinstance(sampler, Sampler):
+            raise TypeError("run.steps needs DataLoader(dataset, batch_sampler=elasticjob.Sampler(...))")
+        return self._steps(
+            loader, sampler, math.inf if until is None else until, math.inf if epochs is None else epochs
+        )
+
+    def save(self) -> None:
+        """Begins a save of the last step. Call it on every rank, after the optimizer has stepped."""
+        team = self._joined()
+        if self._saver and self._wrapping.is_sharded:
+            self._saver.save_sharded(self._state.tree(), team)
+        elif team.rank == 0:
+            self._save_here()
+
+    def _save_here(self) -> None:
+        if self._saver and self._has_state and self._saver.step != self.step:
+            self._saver.save(self._state.tree())
+
+    def _joined(self) -> Team:
+        if self._team is None:
+            raise RuntimeError("the run has no ranks until run.steps has begun")
+        return self._team
+
+    def _steps(self, loader: Iterable[Any], sampler: Sampler, until: float, epochs: float) -> Iterator[Step]:
+        state = self._state
+        try:
+            self._join()
+            batches: Iterator[Any] | None = None
+            while True:
+                position = state.position = sampler.within_the_data(state.position)
+                if state.step >= until or position.epoch >= epochs:
+                    break
+                if self._must_pause:
+                    self._pause()
+                if self._must_pause or self._is_broken:
+                    self._join()
+                    batches = None
+                    continue
+                if batches is None or position.offset == 0:
+                    sampler.seek(position, self.rank, self.world_size)
+                    batches = iter(loader)
+                yield from self._one_step(batches, sampler)
+            self._finish()
+        finally:
+            self._link.report(training=False, in_place=False)
+
+    def _one_step(self, batches: Iterator[Any], sampler: Sampler) -> Iterator[Step]:
+        state, team = self._state, self._joined()
+        for parameter in state.parameters():
+            parameter.grad = None
+
+        def commit(own_loss: torch.Tensor | float) -> float | None:
+            loss = self._agree(own_loss)
+            if loss is not None:
+                state.step, state.position = state.step + 1, sampler.after(state.position)
+            return loss
+
+        shares = sampler.shares(state.position)
+        step = Step(state.step + 1, state.position.epoch, batches, shares, self._wrapping, team.world_size, commit)
+        yield step
+        if step.committed is None:
+            raise RuntimeError("every step must end with `if step.commit(): optimizer.step()`")
+        is_due = self._save_every and state.step % self._save_every == 0 and not self._must_pause
+        # A slow disk costs checkpoints, not steps. Shards need every rank, so there all wait.
+        can_begin = self._wrapping.is_sharded or not (self._saver and self._saver.is_busy)
+        if step.committed and is_due and can_begin:
+            self.save()
+
+    def _agree(self, own_loss: torch.Tensor | float) -> float | None:
+        """The step's one exchange: its gradients, its loss, and whether any rank has been told to drain."""
+        numbers = torch.tensor([0.0, self._link.orders.drain], dtype=torch.float32, device=self._device)
+        numbers[0] = own_loss
+        parameters = [] if self._wrapping.averages else self._state.parameters()
+        try:
+            loss, votes = gradients.add_up(self._joined(), parameters, numbers)
+        except GroupBroke as error:
+            self._note_break(error)
+            return None
+        self._must_pause = votes > 0
+        if not self._link.state.stepped:
+            self._link.report(stepped=True)
+        return loss
+
+    def _note_break(self, error: GroupBroke) -> None:
+        assert self._membership is not None
+        self._is_broken = True
+        self._membership.report_break(error)
+
+    def _pause(self) -> None:
+        """A process that lives on copies its state while the coordinator forms the next round."""
+        if self._membership:
+            self._link.report(paused=True, saving=self._saver is not None and self.rank == 0)
+        self.save()
+        if self._saver and self._membership:
+            self._link.report(saving=self._saver.is_busy)
+        elif self._saver:
+            self._saver.wait()
+        if not self._membership:
+            self._link.pause_until_stopped()
+
+    def _finish(self) -> None:
+        if self._saver:
+            if self._link.state.stepped:
+                self.save()
+            self._saver.finish()
+
+    def _join(self) -> None:
+        """Returns with a team whose ranks all hold the same state."""
+        if self._team is None and can_resize_in_place(self._link, self._device):
+            self._membership = Membership(self._link, self._device)
+        if self._team is None and not self._membership:
+            self._team = join_for_good(self._device)
+            self._level(self._team)
+        while self._membership and (self._team is None or self._must_pause or self._is_broken):
+            self._must_pause = self._is_broken = False
+            try:
+                self._team = self._membership.next_team(self._save_here)
+                self._level(self._team)
+            except GroupBroke as error:
+                self._note_break(error)
+        self._link.report(training=True, in_place=self._membership is not None)
+        if not self._membership:
+            self._link.enter_loop()
+
+    def _level(self, team: Team) -> None:
+        """The furthest rank's state wins, so a step that any survivor applied is applied by all."""
+        state, folder = self._state, self._folder
+        steps = [step for (step,) in team.gather(state.step if self._has_state else _NO_STATE)]
+        if folder and _NO_STATE in steps:
+            resuming.check_shared(team, folder)
+        if max(steps) == _NO_STATE:
+            checkpoint = folder and resuming.newest_whole(team, folder, self._link)
+            if checkpoint and (team.rank == 0 or self._wrapping.is_sharded):
+                state.restore_from(checkpoint)
+            steps[0] = 0
+            if team.rank == 0 and not folder and self._link.is_managed:
+                self._link.warn("NoCheckpointDir", "The job has no checkpointDir, so a restart begins at step 0")
+        if not self._wrapping.is_sharded:
+            transfer.catch_up(team, state, steps)
+        self._has_state = True

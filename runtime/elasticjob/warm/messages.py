@@ -1,0 +1,26 @@
+"""What an agent and its fork server say to each other: JSON objects, each after its length."""
+
+from __future__ import annotations
+
+import json
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+_MAX_DESCRIPTORS = 8
+
+
+def send(connection: socket.socket, descriptors: Sequence[int] = (), **message: object) -> None:
+    data = json.dumps(message).encode()
+    socket.send_fds(connection, [len(data).to_bytes(4, "big")], descriptors)
+    connection.sendall(data)
+
+
+def receive(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """Raises EOFError once the other side has gone."""
+    header, descriptors, _, _ = socket.recv_fds(connection, 4, _MAX_DESCRIPTORS)
+    size = int.from_bytes(header, "big")
+    data = connection.recv(size, socket.MSG_WAITALL) if size else b""
+    if not data or len(data) < size:
+        raise EOFError
+    return json.loads(data), descriptors

@@ -1,0 +1,175 @@
+"""Scripts that use the training library, across resizes and losses."""
+
+import collections
+import random
+
+import pytest
+import torch
+
+import elasticjob
+from tests.support.commands import library
+from tests.support.job import merged
+from tests.support.reference import weights_after
+from tests.support.waiting import wait_for
+
+
+def finish_and_compare(job):
+    """With a run in one process, which was never resized."""
+    last = max(line["step"] for line in job.lines("step")) + 10
+    (job.folder / "partial").write_text(str(last))
+    (job.folder / "partial").rename(job.folder / "last-step")
+    job.reaches("Succeeded")
+    saved = elasticjob.load(job.folder / "saves")
+    assert saved["step"] == job.status["lastCheckpoint"]["step"] == last
+    torch.testing.assert_close(saved["model"], weights_after(last), rtol=1e-4, atol=1e-5)
+    assert len({line["weights"] for line in job.lines("end")}) == 1
+
+
+def assert_no_step_was_lost_or_repeated(job):
+    numbers = job.step_numbers()
+    assert numbers == list(range(1, len(numbers) + 1))
+
+
+def starts_by_pod(job):
+    return collections.Counter(line["pod"] for line in job.lines("start"))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "flags"), [("InPlace", ["--workers=1"]), ("WarmRestart", ["--ddp"])], ids=["in-place", "warm-ddp"]
+)
+def test_planned_changes_lose_no_step(new_job, strategy, flags):
+    chance = random.Random(strategy)
+    job = new_job(minReplicas=1, **library(strategy, *flags)).apply()
+    job.trains(2, steps=chance.randint(3, 15))
+    job.scale(3)
+    members = job.trains(3, steps=chance.randint(3, 15))
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": members[0]}}
+    job.cluster.request("POST", f"/api/v1/namespaces/default/pods/{members[0]}/eviction", json=eviction)
+    assert job.trains(2, steps=1) == members[1:]
+    job.trains(3, steps=chance.randint(3, 15))
+    job.scale(1)
+    job.trains(1, steps=chance.randint(3, 15))
+    if strategy == "InPlace":
+        assert set(starts_by_pod(job).values()) == {1}
+
+    job.patch(suspend=True)
+    wait_for(lambda: not job.pods() and not job.coordinator())
+    assert job.status["lastCheckpoint"]["step"] == job.step_numbers()[-1]
+    job.patch(suspend=False, replicas=2)
+    job.trains(2)
+    job.assert_free()
+    finish_and_compare(job)
+
+    assert_no_step_was_lost_or_repeated(job)
+    by_epoch = collections.defaultdict(list)
+    for line in job.lines("step"):
+        by_epoch[line["epoch"]] += line["used"]
+    *whole, _ = by_epoch.values()
+    assert len(whole) >= 3
+    assert all(sorted(used) == list(range(203)) for used in whole)
+    assert not [event for event in job.events() if event["type"] == "Warning"]
+
+
+def test_in_place_survivors_outlive_a_kill_a_freeze_and_a_fault(new_job, cluster):
+    settings = {"replicas": 3, "minReplicas": 2, "rendezvous": {"heartbeatTimeoutSeconds": 2}}
+    job = new_job(**settings, **library("InPlace")).apply()
+    killed, frozen, survivor = job.trains(3)
+    since = job.lines("step")[-1]["time"]
+    cluster.signal(job.pods()[killed], "KILL")
+    assert job.trains(2) == [frozen, survivor]
+    gap = job.longest_gap(since)
+    job.trains(3)
+    assert 0 < job.pauses(3)[1] / 1000 <= gap + 0.1, "the pause in status lies within the gap in the script's log"
+
+    pod = job.pods()[frozen]
+    cluster.signal(pod, "STOP")
+    assert job.trains(2)[0] == survivor
+    cluster.signal(pod, "CONT")
+    assert job.trains(3)[2] == frozen
+
+    job.order(1, "raise ValueError('on purpose')")
+    wait_for(lambda: job.status["restarts"] == 2)
+    job.trains(3)
+    assert "on purpose" in job.status["lastFailure"]["message"]
+    assert starts_by_pod(job)[survivor] == 1
+    steps = [line["step"] for line in job.lines("step", pod=survivor)]
+    assert steps == sorted(set(steps))
+    finish_and_compare(job)
+
+
+def test_a_step_that_only_one_survivor_saw_complete_is_applied_by_all(new_job):
+    job = new_job(replicas=3, minReplicas=2, **library("InPlace")).apply()
+    members = job.trains(3)
+    # Rank 0 takes part in the exchange, but misses its end. Rank 2 then dies.
+    job.order(
+        0,
+        "real = dist.all_reduce\n"
+        "def torn(tensor):\n"
+        "    dist.all_reduce = real; real(tensor); log('torn', step=step.number); raise RuntimeError('reset')\n"
+        "dist.all_reduce = torn\n"
+        "(FOLDER / 'order.step.2.always').write_text(f'if step.number > {step.number}: os._exit(3)')",
+    )
+    (torn,) = wait_for(lambda: job.lines("torn"))
+    wait_for(lambda: job.status["restarts"])
+    (job.folder / "order.step.2.always").unlink()
+    job.trains(3)
+    assert [line["pod"] for line in job.lines("step", step=torn["step"], rank=1)] == [members[1]]
+    assert not job.lines("step", step=torn["step"], rank=0)
+    finish_and_compare(job)
+
+
+def test_a_swap_that_fails_falls_back_to_the_checkpoint(new_job):
+    job = new_job(minReplicas=1, **library("InPlace")).apply()
+    members = job.trains(2)
+    job.order(
+        0, "def refuse(*args): raise RuntimeError('no more groups')\ndist.ProcessGroupGloo = refuse; log('armed')"
+    )
+    wait_for(lambda: job.lines("armed"))
+    job.scale(3)
+    job.trains(3)
+    assert "no more groups" in job.event("SwapFailed")["message"]
+    assert [starts_by_pod(job)[pod] for pod in members] == [2, 2]
+    finish_and_compare(job)
+    assert_no_step_was_lost_or_repeated(job)
+
+
+def test_a_spare_takes_a_lost_members_place(new_job):
+    job = new_job(replicas=3, **library("InPlace", allowedSizes=[2, 4])).apply()
+    members = job.trains(2)
+    wait_for(lambda: [pod["reason"] for pod in job.rendezvous["waiting"]] == ["Spare"])
+    job.reaches("Resizing", "False", reason="AtSize")
+    spare = job.rendezvous["waiting"][0]["pod"]
+    wait_for(lambda: job.lines("start", pod=spare))
+    job.delete_pod(members[0])
+    wait_for(lambda: job.lines("step", pod=spare))
+    assert job.trains(2) == [members[1], spare]
+    assert job.causes(2) == ["Started", "PodLost"]
+    job.patch(resize={"allowedSizes": [1, 4]})
+    assert job.trains(1) == [members[1]]
+    assert job.groups() == [2, 2, 1]
+    assert_no_step_was_lost_or_repeated(job)
+
+
+def test_survivors_below_the_minimum_save_what_they_hold(new_job, cluster):
+    job = new_job(**library("InPlace")).apply()
+    first, second = job.trains(2)
+    cluster.signal(job.pods()[first], "KILL")
+    saved = wait_for(lambda: job.status.get("lastCheckpoint"))
+    assert job.trains(2)[0] == second
+    assert saved["step"] == min(line["step"] for line in job.lines("step", pod=second, rank=0)) - 1
+
+
+@pytest.mark.parametrize(
+    ("command", "why"),
+    [(["/job/steps.py", "--model"], "without elasticjob.Run"), (["/job/learn.py", "--ddp"], "its own process group")],
+    ids=["no-library", "own-group"],
+)
+def test_in_place_restarts_a_script_that_cannot(new_job, command, why):
+    settings = merged(library("InPlace"), {"container": {"command": ["torchrun", *command]}})
+    job = new_job(minReplicas=1, **settings).apply()
+    job.trains(2)
+    assert why in job.event("NotInPlace")["message"]
+    job.scale(1)
+    job.trains(1)
+    job.assert_free()
+    assert len(job.events("NotInPlace")) == 1

@@ -1,0 +1,131 @@
+"""WarmRestart, for scripts that know nothing of it."""
+
+import re
+
+import pytest
+
+from tests.support.waiting import wait_for
+
+WARM = {"strategy": "WarmRestart"}
+IS_WARM = "log('warmth', warm='torch._dynamo' in sys.modules)"
+_OF_THE_POD = re.compile(
+    r"^(HOSTNAME|POD|MASTER_\w+|ELASTICJOB_\w+|PET_\w+|TORCHELASTIC_(RUN_ID|ERROR_FILE))$|_PORT|_HOST$"
+)
+# Importing these libraries sets them, which a cold script does a moment later.
+_FROM_IMPORTS = {"KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "TORCHINDUCTOR_CACHE_DIR"}
+
+
+def comparable(line):
+    env = {name: value for name, value in line["env"].items() if not _OF_THE_POD.search(name)}
+    env = {name: value for name, value in env.items() if name not in _FROM_IMPORTS}
+    return {**{key: value for key, value in line.items() if key not in ("pod", "time")}, "env": env}
+
+
+@pytest.mark.parametrize(
+    ("launch", "endings"),
+    [
+        (["torchrun", "/job/parity.py", "two words", "${local_rank}"], "42 raise signal 0"),
+        (["python", "-m", "torch.distributed.launch", "-m", "parity"], "0"),
+    ],
+    ids=["file", "module"],
+)
+def test_a_warm_process_is_like_a_cold_one(new_job, launch, endings):
+    container = {"command": launch, "workingDir": "/job", "env": [{"name": "OMP_NUM_THREADS", "value": "2"}]}
+    free = [{"action": "Ignore", "onExitCodes": {"operator": "NotIn", "values": [255]}}]
+    settings = {"replicas": 1, "nprocPerNode": 2, "container": container, "failurePolicy": {"rules": free}}
+    cold, warm = new_job("cold", **settings), new_job("warm", resize={**WARM, "preload": ["sklearn"]}, **settings)
+    for job in (cold, warm):
+        (job.folder / "endings").write_text(endings)
+        job.apply()
+    for job in (cold, warm):
+        job.reaches("Succeeded", seconds=150)
+
+    rounds = len(endings.split())
+    assert {(line["dynamo"], line["preloaded"]) for line in cold.lines("warmth")} == {(False, False)}
+    assert [(line["dynamo"], line["preloaded"]) for line in warm.lines("warmth")] == [(True, True)] * 2 * rounds
+    for rank in (0, 1):
+        assert list(map(comparable, warm.lines("facts", rank=rank))) == list(
+            map(comparable, cold.lines("facts", rank=rank))
+        )
+        for event in ("atexit", "sigterm"):
+            assert len(warm.lines(event, rank=rank)) == len(cold.lines(event, rank=rank))
+    assert len(warm.lines("atexit")) >= 2
+    assert len(warm.lines("sigterm")) == rounds - 1
+    draws = [draw for line in warm.lines("draws") for draw in line["draws"]]
+    assert len(set(draws)) == len(draws) == 10 * rounds
+
+    def told(job):
+        events = [event["message"] for event in job.events() if event["type"] == "Warning"]
+        log = job.logs(f"{job.name}-worker-0")
+        output = [log.count(f"to standard {stream}") for stream in ("output", "error")]
+        return [message.replace(job.name, "") for message in events], output, re.findall(r'File "(.*)", line', log)
+
+    assert told(warm) == told(cold)
+    assert len(told(warm)[0]) == rounds - 1
+
+
+def test_an_unchanged_script_grows_heals_and_shrinks_warm(new_job, cluster):
+    job = new_job(minReplicas=2, resize=WARM, container={"args": ["--model"]})
+    for rank in range(3):
+        job.order(rank, IS_WARM, moment="start", always=True)
+    job.apply().trains(2)
+    job.scale(3)
+    members = job.trains(3)
+    job.delete_pod(members[0])
+    assert job.trains(2) == members[1:]
+    job.trains(3)
+    job.scale(2)
+    job.trains(2)
+    assert job.resumed_without_loss()
+    assert {line["warm"] for line in job.lines("warmth")} == {True}
+    assert job.causes(5) == ["Started", "ScaledUp", "PodLost", "PodJoined", "ScaledDown"]
+    assert all(pause > 0 for pause in job.pauses(5))
+
+    # The script and its fork server share a command line, which unlike the agent's has -u.
+    kill_both = "for p in $pids; do grep -qzxe -u /proc/$p/cmdline && kill -KILL $p; done; true"
+    cluster.on_node(job.pods()[members[1]], kill_both)
+    assert "fork server had died" in job.event("ColdStart")["message"]
+    job.trains(2)
+    job.succeeds()
+
+
+def test_modules_that_cannot_be_preloaded_are_named_and_skipped(new_job):
+    modules = {
+        "by_rank": ("import os; FIRST = os.environ.get('RANK') == '0'", "reads RANK"),
+        "seeding": ("import torch; torch.manual_seed(1)", "seeds or draws random numbers"),
+        "threaded": ("import threading as t; t.Thread(target=t.Event().wait, daemon=True).start()", "starts threads"),
+        "absent": (None, "No module named 'absent'"),
+    }
+    job = new_job(replicas=1, resize={**WARM, "preload": [*modules, "harmless"]})
+    for name, (source, _) in {**modules, "harmless": ("", "")}.items():
+        if source is not None:
+            (job.folder / f"{name}.py").write_text(source)
+    job.order(0, f"log('loaded', names=[name for name in {[*modules, 'harmless']} if name in sys.modules])", "start")
+    job.apply().trains(1)
+    assert job.lines("loaded")[0]["names"] == ["harmless"]
+    wait_for(lambda: len(job.events("PreloadSkipped")) == len(modules))
+    for event, (name, (_, why)) in zip(job.events("PreloadSkipped"), modules.items(), strict=True):
+        assert event["message"].startswith(f"{name} is not preloaded")
+        assert why in event["message"]
+
+
+def test_a_variable_that_the_script_sets_for_an_import_makes_it_start_cold(new_job):
+    job = new_job(resize={**WARM, "preload": ["homely"]}, container={"command": ["torchrun", "/job/early.py"]})
+    (job.folder / "homely.py").write_text("import os; HOME = os.environ.get('HOMELY_HOME')")
+    (job.folder / "early.py").write_text(
+        "import os; os.environ['HOMELY_HOME'] = '/there'\n"
+        "import homely, control; control.log('home', home=homely.HOME)\n"
+        "import steps\n"
+    )
+    job.apply().trains(2)
+    assert {line["home"] for line in job.lines("home")} == {"/there"}
+    (event,) = wait_for(lambda: job.events("ColdStart"))
+    assert "the script sets HOMELY_HOME, which homely reads" in event["message"]
+    job.assert_free()
+
+
+def test_a_program_that_is_not_python_starts_cold(new_job):
+    command = ["torchrun", "--no-python", "sh", "-c", "exec python /job/steps.py"]
+    job = new_job(replicas=1, resize=WARM, container={"command": command}).apply()
+    job.trains(1)
+    assert "the launcher runs sh, which is not Python" in job.event("ColdStart")["message"]

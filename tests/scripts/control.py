@@ -1,0 +1,46 @@
+"""How the scripts in this folder report to a test, and take its orders."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import torch
+
+FOLDER = Path(__file__).parent
+POD = os.environ.get("POD", "alone")
+
+
+def log(event, **fields):
+    rank = int(os.environ.get("RANK", 0))
+    line = json.dumps({"event": event, "pod": POD, "rank": rank, "time": time.time(), **fields})
+    print(line, flush=True)
+    with (FOLDER / f"{POD}.log").open("a") as file:
+        file.write(line + "\n")
+
+
+def obey(moment, names):
+    """Runs the code that a test has left for this rank: once, or every time."""
+    for order in sorted(FOLDER.glob(f"order.{moment}.{os.environ.get('RANK', 0)}.*")):
+        code = order.read_text()
+        if order.suffix == ".once":
+            order.unlink()
+        exec(compile(code, "order.py", "exec"), names)
+
+
+def make_model(width=256):
+    return torch.nn.Sequential(torch.nn.Linear(64, width), torch.nn.Tanh(), torch.nn.Linear(width, 10))
+
+
+def make_data(samples=203):
+    """Numbered, and of a size that no batch divides."""
+    generator = torch.Generator().manual_seed(0)
+    inputs, targets = (torch.randn(samples, width, generator=generator) for width in (64, 10))
+    return torch.utils.data.TensorDataset(torch.arange(samples), inputs, targets)
+
+
+def make_training(width=256):
+    torch.manual_seed(0)
+    model = make_model(width)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    return model, optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
