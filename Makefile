@@ -28,6 +28,7 @@ test-unit: $(VENV)
 
 test-cluster: cluster-up
 	$(CLUSTER)/old-torch
+	$(CLUSTER)/model
 	$(CLUSTER)/run $(PYTEST) --durations 10 tests/api tests/e2e
 
 cluster-up: $(VENV) ## Start a 3-node cluster, with the images loaded and the chart installed

@@ -2,11 +2,15 @@
 
 import argparse
 
-from benchmarks import detection, footprint, pauses
+from benchmarks import detection, footprint, library, pauses
 from tests.support.cluster import Cluster
 
 BENCHMARKS = {
     "pauses": pauses.run,
+    "torchft": pauses.against_torchft,
+    "useful-steps": library.useful_steps,
+    "steady-state": library.steady_state,
+    "state-size": library.state_size,
     "detection": detection.run,
     "false-removals": detection.false_removals,
     "watching": footprint.watching,
@@ -16,8 +20,9 @@ BENCHMARKS = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
-parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--repeats", type=int, default=5)
+parser.add_argument("--systems", nargs="+", metavar="WORD", help="in pauses and torchft: only those so named")
 args = parser.parse_args()
 for name in args.only:
     print(f"\n## {name}\n", flush=True)
-    BENCHMARKS[name](Cluster(), args.repeats)
+    BENCHMARKS[name](Cluster(), args.repeats, *([args.systems] if args.systems else []))

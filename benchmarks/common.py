@@ -3,6 +3,8 @@ import statistics
 
 from tests.support.waiting import wait_for
 
+FORGIVING = {"maxRestarts": 1000, "resetAfterSeconds": 1}  # a killed pod is a fault, and back-offs would grow
+
 
 @contextlib.contextmanager
 def running(*jobs):
@@ -25,3 +27,4 @@ def spread(seconds):
 def table(header, rows):
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

@@ -4,7 +4,7 @@ import re
 import time
 from datetime import datetime
 
-from benchmarks.common import running, spread, table
+from benchmarks.common import FORGIVING, running, spread, table
 from tests.support.commands import SPREAD, coordinator_on
 from tests.support.job import Job
 from tests.support.waiting import wait_for
@@ -24,7 +24,7 @@ def regrouped_at(job, survivor, since):
 def run(cluster, repeats):
     safe_node = cluster.operator_pod()["spec"]["nodeName"]
     job = Job(cluster, "detection", replicas=3, minReplicas=1, pod=SPREAD, rendezvous=coordinator_on(safe_node))
-    job.manifest["spec"]["failurePolicy"] = {"maxRestarts": 1000, "resetAfterSeconds": 1}
+    job.manifest["spec"]["failurePolicy"] = FORGIVING
 
     def signal(pod, name):
         return float(cluster.on_node(pod, f"date +%s.%N; kill -{name} $pids"))

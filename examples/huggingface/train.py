@@ -15,7 +15,8 @@ args = parser.parse_args()
 
 set_seed(0)
 tokenizer = AutoTokenizer.from_pretrained(args.model)
-model = AutoModelForSequenceClassification.from_pretrained(args.model, num_labels=2)
+no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}  # so that any two runs can be compared
+model = AutoModelForSequenceClassification.from_pretrained(args.model, num_labels=2, **no_dropout)
 for name, parameter in model.named_parameters():  # the last layer is enough, and quick on a CPU
     parameter.requires_grad = any(part in name for part in ("layer.5", "pooler", "classifier"))
 

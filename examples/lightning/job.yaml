@@ -8,7 +8,7 @@ spec:
   checkpointDir: /checkpoints/lightning   # applying this again resumes from there
   resize:
     strategy: WarmRestart
-    preload: [sklearn.datasets, torchmetrics]
+    preload: [sklearn.datasets, lightning]
   template:
     spec:
       containers:

@@ -15,7 +15,13 @@ WRONG = [
     ({"replicas": None}, "spec.replicas", "Required"),
     ({"replicas": "two"}, "spec.replicas", "must be of type integer"),
     ({"minReplica": 1}, "spec.minReplica", "unknown field"),
-    ({"rejoin": {"policy": "Sometimes"}}, "spec.rejoin.policy", '"Always", "Never"'),
+    ({"rejoin": {"policy": "Sometimes"}}, "spec.rejoin.policy", '"Always", "AfterCheckpoint", "Never"'),
+    ({"rejoin": {"policy": "AfterCheckpoint"}}, "spec.rejoin.policy", "needs checkpointDir"),
+    ({"checkpointDir": "saves"}, "spec.checkpointDir", "should match"),
+    ({"resize": {"allowedSizes": [4, 8]}}, "spec.resize.allowedSizes", "between minReplicas and replicas"),
+    ({"resize": {"preload": ["numpy"]}}, "spec.resize.preload", "no effect unless"),
+    ({"resize": {"strategy": "WarmRestart", "preload": ["os; rm"]}}, "spec.resize.preload[0]", "should match"),
+    ({"resize": {"strategy": "InPlace"}, "rendezvous": {"backend": "C10d"}}, "spec.rendezvous.backend", "Managed"),
     ({"rendezvous": {"backend": "c10d"}}, "spec.rendezvous.backend", '"Managed", "C10d"'),
     ({"nprocPerNode": "all"}, "spec.nprocPerNode", "auto, gpu or cpu"),
     ({"nprocPerNode": 0}, "spec.nprocPerNode", "from 1 to"),
@@ -55,6 +61,8 @@ def test_frozen_fields(new_job):
 
     for nproc in (3, None):
         assert "spec.nprocPerNode: Invalid value" in refusal(nprocPerNode=nproc)
+    assert "spec.checkpointDir" in refusal(checkpointDir="/elsewhere")
+    assert "spec.resize.strategy" in refusal(resize={"strategy": "InPlace"})
     assert "spec.rendezvous.backend" in refusal(rendezvous={"backend": "C10d"})
     assert "spec.rendezvous.coordinator" in refusal(rendezvous={"coordinator": {"image": "other"}})
     undeclared = {"spec": {"hostname": "other"}}

@@ -1,8 +1,16 @@
+import json
 import re
+import sys
 
+import pytest
+import safetensors.torch
+import torch
 import yaml
 
+import elasticjob
 from tests.support.cluster import ROOT, run
+from tests.support.job import merged
+from tests.support.loopback import free_port
 
 
 def test_the_demo_tells_its_story(new_job):
@@ -26,3 +34,75 @@ def test_the_closed_rendezvous_example(new_job):
     assert job.event("RendezvousClosed")["message"].startswith(
         "closed-worker-0 closed the rendezvous when it timed out"
     )
+
+
+def resized_and_not(new_job, tmp_path, name, *arguments, launcher=(sys.executable,)):
+    """Runs an example twice: as a job of 3 pods, then 2, then 3 again, and in one process with no operator."""
+    job = new_job(name)
+    manifest = yaml.safe_load((ROOT / f"examples/{name}/job.yaml").read_text())
+    trainer = manifest["spec"]["template"]["spec"]["containers"][0]
+    trainer["args"] = [argument.format(shared="/checkpoints") for argument in arguments]
+    # A spare is ready at once, so both resizes come long before the end.
+    changes = {"replicas": 3, "checkpointDir": f"/checkpoints/{job.folder.name}", "resize": {"allowedSizes": [3]}}
+    job.manifest = merged(manifest, {"spec": changes})
+    job.apply()
+    for rounds, size in enumerate((2, 3), 1):
+        job.pauses(rounds, seconds=180)
+        job.patch(resize={"allowedSizes": [size]})
+    job.reaches("Succeeded", seconds=180)
+    assert [(entry["cause"], entry["worldSize"]) for entry in job.status["history"]] == [
+        *(("Started", 3), ("ScaledDown", 2), ("ScaledUp", 3))
+    ]
+    assert all(job.pauses(3))
+    assert [event["message"] for event in job.events() if event["type"] == "Warning"] == []
+
+    own = [argument.format(shared=job.cluster.checkpoints) for argument in arguments]
+    quick = [] if name == "huggingface" else ["--step-seconds=0"]
+    run("env", f"ELASTICJOB_CHECKPOINT_DIR={tmp_path}", *launcher, ROOT / f"examples/{name}/train.py", *own, *quick)
+    return job
+
+
+def plain_torchrun():
+    return "torchrun", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
+
+
+def assert_same(resized, plain):
+    torch.testing.assert_close(resized, plain, rtol=1e-3, atol=1e-4)
+
+
+def test_the_in_place_example(new_job, tmp_path):
+    job = resized_and_not(new_job, tmp_path, "in-place", "--epochs=16")
+    assert job.status["lastCheckpoint"]["step"] == 16 * 15
+    assert float(re.search(r"unseen digits: (\S+)", job.logs("in-place-worker-0"))[1]) > 0.85
+    resized, plain = (elasticjob.load(folder)["model"] for folder in (job.folder, tmp_path))
+    torch.testing.assert_close(resized, plain, rtol=0, atol=5e-3)  # Adam magnifies rounding where a gradient is near 0
+
+
+def test_the_fsdp_example_resumes_at_other_sizes(new_job, tmp_path):
+    job = resized_and_not(new_job, tmp_path, "fsdp", "--steps=150", launcher=plain_torchrun())
+    resized, plain = elasticjob.load(job.folder), elasticjob.load(tmp_path)
+    assert resized["step"] == plain["step"] == 150
+    assert_same(resized["model"], plain["model"])
+    assert_same(resized["optimizer"]["state"], plain["optimizer"]["state"])
+
+
+def test_the_lightning_example_reaches_its_last_step(new_job, tmp_path):
+    job = resized_and_not(new_job, tmp_path, "lightning", "--epochs=10", launcher=plain_torchrun())
+    last = "step-000000180/lightning.ckpt"
+    resized, plain = (torch.load(folder / last, weights_only=True) for folder in (job.folder, tmp_path))
+    assert resized["global_step"] == job.status["lastCheckpoint"]["step"] == 180
+    assert_same(resized["state_dict"], plain["state_dict"])
+
+
+def test_the_trainer_example_reaches_its_last_step(new_job, cluster, tmp_path):
+    if not (cluster.checkpoints / "model/config.json").exists():
+        pytest.skip("run tests/cluster/model")
+    job = resized_and_not(new_job, tmp_path, "huggingface", "--model={shared}/model", "--epochs=8")
+    assert job.status["lastCheckpoint"]["step"] == 80
+    folders = [folder / "checkpoint-80" for folder in (job.folder, tmp_path)]
+    logs = [json.loads((folder / "trainer_state.json").read_text())["log_history"] for folder in folders]
+    schedules = [[(line["step"], line["epoch"], line["learning_rate"]) for line in log] for log in logs]
+    assert schedules[0] == schedules[1]
+    assert logs[0][-1]["grad_norm"] == pytest.approx(logs[1][-1]["grad_norm"], rel=0.02)
+    resized, plain = (safetensors.torch.load_file(folder / "model.safetensors") for folder in folders)
+    assert_same(resized["classifier.weight"], plain["classifier.weight"])

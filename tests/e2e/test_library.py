@@ -70,21 +70,20 @@ def test_planned_changes_lose_no_step(new_job, strategy, flags):
     assert not [event for event in job.events() if event["type"] == "Warning"]
 
 
-def test_in_place_survivors_outlive_a_kill_a_freeze_and_a_fault(new_job, cluster):
+def test_in_place_survivors_outlive_a_kill_a_freeze_and_a_fault(new_job):
     settings = {"replicas": 3, "minReplicas": 2, "rendezvous": {"heartbeatTimeoutSeconds": 2}}
     job = new_job(**settings, **library("InPlace")).apply()
     killed, frozen, survivor = job.trains(3)
     since = job.lines("step")[-1]["time"]
-    cluster.signal(job.pods()[killed], "KILL")
+    job.kill(killed)
     assert job.trains(2) == [frozen, survivor]
     gap = job.longest_gap(since)
     job.trains(3)
     assert 0 < job.pauses(3)[1] / 1000 <= gap + 0.1, "the pause in status lies within the gap in the script's log"
 
-    pod = job.pods()[frozen]
-    cluster.signal(pod, "STOP")
+    job.signal(frozen, "STOP")
     assert job.trains(2)[0] == survivor
-    cluster.signal(pod, "CONT")
+    job.signal(frozen, "CONT")
     assert job.trains(3)[2] == frozen
 
     job.order(1, "raise ValueError('on purpose')")
@@ -150,10 +149,10 @@ def test_a_spare_takes_a_lost_members_place(new_job):
     assert_no_step_was_lost_or_repeated(job)
 
 
-def test_survivors_below_the_minimum_save_what_they_hold(new_job, cluster):
+def test_survivors_below_the_minimum_save_what_they_hold(new_job):
     job = new_job(**library("InPlace")).apply()
     first, second = job.trains(2)
-    cluster.signal(job.pods()[first], "KILL")
+    job.kill(first)
     saved = wait_for(lambda: job.status.get("lastCheckpoint"))
     assert job.trains(2)[0] == second
     assert saved["step"] == min(line["step"] for line in job.lines("step", pod=second, rank=0)) - 1

@@ -32,11 +32,11 @@ def test_a_script_is_not_stopped_while_it_saves(new_job):
     wait_for(lambda: [pod["reason"] for pod in job.rendezvous["waiting"]] == ["NextRound"], "its replacement")
     assert job.rendezvous["round"] == 1
     (job.folder / "go").touch()
+    job.causes(2)
     assert job.trains(2)[0] == members[1]
     assert job.lines("saved")
-    assert wait_for(lambda: job.status.get("lastCheckpoint")).items() >= {
-        *{"path": "/job/saves/checkpoint-7", "step": 7}.items()
-    }
+    saved = wait_for(lambda: job.status.get("lastCheckpoint"))
+    assert (saved["path"], saved["step"]) == ("/job/saves/checkpoint-7", 7)
     assert not job.events("DrainTimedOut")
     job.assert_free(members[1])
 

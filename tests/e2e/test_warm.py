@@ -56,9 +56,13 @@ def test_a_warm_process_is_like_a_cold_one(new_job, launch, endings):
 
     def told(job):
         events = [event["message"] for event in job.events() if event["type"] == "Warning"]
-        log = job.logs(f"{job.name}-worker-0")
+        log = job.logs(job.lines("facts")[0]["pod"])
         output = [log.count(f"to standard {stream}") for stream in ("output", "error")]
-        return [message.replace(job.name, "") for message in events], output, re.findall(r'File "(.*)", line', log)
+        return (
+            [re.sub(r"\w+-worker-\d+", "", message) for message in events],
+            output,
+            re.findall(r'File "(.*)", line', log),
+        )
 
     assert told(warm) == told(cold)
     assert len(told(warm)[0]) == rounds - 1
@@ -92,12 +96,12 @@ def test_an_unchanged_script_grows_heals_and_shrinks_warm(new_job, cluster):
 def test_modules_that_cannot_be_preloaded_are_named_and_skipped(new_job):
     modules = {
         "by_rank": ("import os; FIRST = os.environ.get('RANK') == '0'", "reads RANK"),
-        "seeding": ("import torch; torch.manual_seed(1)", "seeds or draws random numbers"),
+        "seeding": ("import numpy; numpy.random.seed(1)", "seeds random numbers"),
         "threaded": ("import threading as t; t.Thread(target=t.Event().wait, daemon=True).start()", "starts threads"),
         "absent": (None, "No module named 'absent'"),
     }
     job = new_job(replicas=1, resize={**WARM, "preload": [*modules, "harmless"]})
-    for name, (source, _) in {**modules, "harmless": ("", "")}.items():
+    for name, (source, _) in {**modules, "harmless": ("import random; random.random()", "")}.items():
         if source is not None:
             (job.folder / f"{name}.py").write_text(source)
     job.order(0, f"log('loaded', names=[name for name in {[*modules, 'harmless']} if name in sys.modules])", "start")

@@ -25,7 +25,7 @@ class Draws(torch.utils.data.Dataset):
 
 def descriptors():
     links = list(Path("/proc/self/fd").iterdir())
-    return sorted(str(link.readlink()).partition(":")[0] for link in links if link.is_symlink())
+    return sorted(link.readlink().name.partition(":")[0] for link in links if link.is_symlink())
 
 
 def status_of(pid, *names):

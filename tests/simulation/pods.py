@@ -1,6 +1,7 @@
 """Pods: the real Keeper in each coordinator, and a model of the agent in each worker."""
 
 import dataclasses
+import math
 import signal
 
 from elasticjob.coordinator.keeper import Keeper
@@ -98,7 +99,7 @@ class Worker(SimulatedPod):
         self.orders = Orders()
         self.connection = None
         self.group = None  # while its processes live
-        self.stops_at = None
+        self.stops_at = self.drained_at = None
 
     def report(self, **changes):
         state = dataclasses.replace(self.state, **changes)
@@ -128,13 +129,20 @@ class Worker(SimulatedPod):
     def step(self):
         self._stay_connected()
         orders, state, now = self.orders, self.state, self.world.now
-        if self.asked_to_stop or orders.exit:
+        leaving = self.asked_to_stop or orders.exit
+        if self.group and (leaving or orders.drain):
+            self.drained_at = self.drained_at or now + self.world.random.choice((0, 1, 3, 20))
+        in_round = self.group and state.phase is Phase.RUNNING and orders.ended < state.seat.round
+        if self.world.drains and in_round:
+            self.report(holds_work=now < (self.drained_at or math.inf), wants_drain=bool(leaving))
+        if leaving and not (self.world.drains and in_round and now < self.drained_at + 2):
             self._leave()
         elif state.phase is Phase.WAITING:
             self.report(ended=max(orders.ended, state.ended))
             if orders.seat and orders.seat.round > self.state.ended:
                 self.group = self.world.group_of(orders.seat)
-                self.report(phase=Phase.RUNNING, seat=orders.seat, failure=None)
+                self.drained_at = None
+                self.report(phase=Phase.RUNNING, seat=orders.seat, failure=None, holds_work=False)
         elif orders.ended >= state.seat.round or (state.failure and now + self.skew > state.failure.at + 5):
             if self._has_stopped():
                 ended = max(orders.ended, state.seat.round)

@@ -41,6 +41,11 @@ class World:
             rejoin={"settleSeconds": self.random.choice((0, 5)), "cooldownSeconds": self.random.choice((0, 0, 6))},
             failurePolicy={"maxRestarts": 100},
         )
+        # Not drawn from the stream, so that the seeds in the tests keep their histories.
+        self.drains = seed % 11 in (0, 1, 2, 3)
+        self.job.spec.resize.drain_seconds = 10
+        if self.drains and seed % 2:
+            self.job.spec.resize.allowed_sizes = [1, 2, 4]
         self.pods, self.groups, self.seen_names = {}, {}, set()
         self.own_faults = set()  # each a group, or a pod that had none
         self.story = []
@@ -136,8 +141,9 @@ class World:
 
     def is_settled(self):
         status, replicas = self.job.status, self.job.spec.replicas
-        training = [group.size for group in self.training()] == [replicas] == [len(self.workers())]
-        return training and status.phase == "Running" and len(status.rendezvous.members) == replicas
+        size = self.job.spec.fit(replicas)
+        training = [group.size for group in self.training()] == [size] and len(self.workers()) == replicas
+        return training and status.phase == "Running" and len(status.rendezvous.members) == size
 
     # Faults
 

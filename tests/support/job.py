@@ -97,8 +97,8 @@ class Script:
 
     def resumed_without_loss(self):
         """Whether the last start took up, to within the step in flight, where the steps before it had ended."""
-        start = self.lines("start")[-1]
-        reached = max(line["step"] for line in self.lines("step") if line["time"] < start["time"] - 0.5)
+        start, steps = self.lines("start")[-1], self.lines("step")
+        reached = max(line["step"] for line in steps if line["group"] != steps[-1]["group"])
         return start["step"] > 0 and reached - start["step"] in (0, 1)
 
     def step_numbers(self):
@@ -141,6 +141,12 @@ class Job(Script):
 
     def delete_pod(self, name, *flags):
         self.kubectl("delete", "pod", name, "--wait=false", *flags)
+
+    def signal(self, pod, name):
+        self.cluster.signal(self.pods()[pod], name)
+
+    def kill(self, pod):
+        self.signal(pod, "KILL")
 
     def remove(self):
         self.kubectl("delete", f"ejob/{self.name}", "--ignore-not-found")
@@ -200,12 +206,13 @@ class Job(Script):
         wait_for(lambda: len(self.status.get("history", [])) >= count, f"{count} rounds in status")
         return [entry["cause"] for entry in self.status["history"]]
 
-    def pauses(self, count):
+    def pauses(self, count, seconds=90):
         def measured():
+            assert not self.condition("Failed"), self.condition("Failed")["message"]
             history = self.status.get("history", [])
             return len(history) >= count and "pauseMilliseconds" in history[-1] and history
 
-        return [entry.get("pauseMilliseconds") for entry in wait_for(measured, f"the pause of round {count}")]
+        return [entry.get("pauseMilliseconds") for entry in wait_for(measured, f"the pause of round {count}", seconds)]
 
     def assert_free(self, *survivors):
         """The budget is untouched, and no surviving pod or container has restarted."""

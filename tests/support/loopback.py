@@ -5,9 +5,10 @@ import os
 import socket
 import subprocess
 import sys
+import time
 
 from elasticjob import wire
-from elasticjob.protocol import VERSION, Hello, Orders, Refusal, View
+from elasticjob.protocol import VERSION, Beat, Hello, Orders, Refusal, View
 from tests.support.cluster import ROOT
 from tests.support.waiting import wait_for
 
@@ -29,6 +30,13 @@ class Caller:
             pass
         return message
 
+    def keep_alive(self):
+        """Until the coordinator has gone. What it says is ignored."""
+        with contextlib.suppress(OSError):
+            while self._socket.recv(1 << 20):
+                time.sleep(1)
+                self.send(Beat())
+
     def close(self):
         self._lines.close()
         self._socket.close()
@@ -45,9 +53,9 @@ def listens(port):
 
 
 @contextlib.contextmanager
-def running_coordinator(python=sys.executable, store_port=None):
+def running_coordinator(python=sys.executable, store_port=None, port=None):
     """Yields its process and its port."""
-    port = free_port()
+    port = port or free_port()
     settings = {"TOKEN": "token", "OPERATOR_DIGEST": wire.digest("token"), "RUN_ID": "loopback"}
     settings |= {"LISTEN_ADDRESS": "127.0.0.1", "STORE_PORT": str(store_port or free_port()), "CONTROL_PORT": str(port)}
     env = os.environ | {f"ELASTICJOB_{name}": value for name, value in settings.items()}

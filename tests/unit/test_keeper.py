@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from elasticjob.coordinator.keeper import Keeper
-from elasticjob.protocol import AgentState, Failure, Intent, Phase, PodInfo, Stack, Standing
+from elasticjob.protocol import AgentState, Failure, Intent, Phase, PodInfo, Resumed, Save, Stack, Standing
 
 ECHO = "RuntimeError: Connection closed by peer"
 
@@ -182,3 +182,77 @@ def test_a_pod_that_has_connected_but_is_not_ready_yet_is_waited_for():
     keeper.on_state("b", AgentState("b", 1), 0)
     keeper.step(0)
     assert keeper.view(0).wait.reason == "Settling"
+
+
+def holding(**intent):
+    """A job whose pods all have work to lose, and in which c must go."""
+    job = Job(drain_seconds=20, **intent)
+    for pod in "abc":
+        job.report(pod, holds_work=True)
+    pods = {**job.keeper.intent.pods, "c": PodInfo(Standing.LEAVING)}
+    job.keeper.intent = dataclasses.replace(job.keeper.intent, pods=pods, replicas=2)
+    return job
+
+
+def test_a_planned_change_waits_for_the_last_member_that_holds_work():
+    job = holding()
+    for pod in "abc":
+        assert job.run(3).running
+        assert job.keeper.orders(pod).drain
+        job.report(pod, holds_work=False)
+    view = job.run(0.5)
+    assert (pods(view), view.notes, view.faults) == ("ab", [], [])
+
+
+def test_a_drain_ends_at_its_deadline_and_says_who_was_late():
+    job = holding()
+    job.report("a", holds_work=False)
+    assert job.run(19.5).round == 1
+    view = job.run(1)
+    assert pods(view) == "ab"
+    assert "while b, c still" in view.notes[0].message
+
+
+def test_a_loss_ends_a_drain_at_once():
+    job = holding()
+    job.run(1)
+    job.silent.add("b")
+    job.keeper.on_disconnect("b", job.now)
+    assert pods(job.run(0.6)) == "a"
+
+
+def test_a_pause_runs_from_the_loss_to_the_first_step_of_any_later_round():
+    job = Job()
+    job.report("a", resumed=Resumed.STEP)
+    job.report("a", resumed=Resumed.NOT_YET)
+    for pod in "cb":
+        job.silent.add(pod)
+        job.keeper.on_disconnect(pod, job.now)
+        job.run(1)
+        job.report("a", resumed=Resumed.COLLECTIVE)
+    job.run(1)
+    job.report("a", resumed=Resumed.STEP)
+    assert [record.pause_seconds for record in job.run(1).history[1:]] == [None, pytest.approx(3)]
+
+
+def test_newcomers_to_a_job_in_place_enter_once_they_stand_by():
+    job = Job(allowed_sizes=[2])
+    job.report("a", in_place=True)
+    job.keeper.intent = dataclasses.replace(job.keeper.intent, allowed_sizes=[])
+    assert job.run(60).preparing == ["c"]
+    assert job.keeper.orders("c").prepare
+    job.report("c", standing_by=True)
+    assert pods(job.run(0.5)) == "abc"
+    assert job.keeper.orders("a").keep_from == 1
+
+
+def test_after_checkpoint_counts_only_saves_that_follow_the_arrival():
+    job = Job(allowed_sizes=[2], after_checkpoint=True)
+    job.report("a", last_save=Save("old", 1))
+    job.run(1)
+    job.report("c", master_port=0)
+    job.report("c", master_port=1)
+    job.keeper.intent = dataclasses.replace(job.keeper.intent, allowed_sizes=[])
+    assert job.run(600).wait.reason == "AfterCheckpoint"
+    job.report("a", last_save=Save("new", 2))
+    assert pods(job.run(0.5)) == "abc"

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elasticjob.protocol import Closure, Failure, Fault, Member, RoundRecord, View, Wait
+from elasticjob.protocol import Closure, Failure, Fault, Member, Note, RoundRecord, Save, View, Wait
 from elasticjob_operator.api.indexes import from_ranges, to_ranges
 from elasticjob_operator.api.status import Status
+from elasticjob_operator.policy.checkpoints import why_unshared
 from elasticjob_operator.policy.decide import decide
 from elasticjob_operator.policy.draft import Outage, Seen
 from elasticjob_operator.policy.failure import backoff_seconds
@@ -142,3 +143,46 @@ def test_status_stays_small_at_any_size():
     for index in range(1000, 2000):
         job.put(index, started=False, trouble=Wait("Unschedulable", "no node fits; " * 500))
     assert len(json.dumps(job.again().status.to_json())) < 64 * 1024
+
+
+def test_frequent_saves_reach_status_every_few_seconds_and_the_last_at_once():
+    job, seen = Passes(training=[0, 1]), []
+    for step in range(1, 13):
+        job.again(after=1, last_save=Save("/saves/a", job.now.timestamp() + 1, step))
+        seen.append(job.status.last_checkpoint.step)
+    assert sorted(set(seen)) == [1, 6, 11]
+    job.again(running=False)
+    assert job.status.last_checkpoint.step == 12
+
+
+def test_a_note_is_told_once():
+    job, notes = Passes(training=[0, 1]), [Note("ColdStart", "why")]
+    assert [[event.reason for event in job.again(notes=now).events] for now in (notes, [], notes)] == [
+        *(["ColdStart"], [], [])
+    ]
+
+
+def test_a_runtime_that_ignores_allowed_sizes_is_named():
+    job = Passes(training=[0, 1], resize={"allowedSizes": [2]})
+    assert [c.reason for c in job.status.conditions if c.type == "Degraded"] == ["OldRuntime"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "why"),
+    [
+        ("/data/a", ""),
+        ("/data", ""),
+        ("/data/tmp/a", "each pod has its own"),
+        ("/database", "no volume"),
+        ("/ro/a", "read-only"),
+    ],
+)
+def test_a_checkpoint_folder_is_judged_by_its_innermost_mount(folder, why):
+    mounts = [{"name": "tmp", "mountPath": "/data/tmp"}, {"name": "claim", "mountPath": "/data/"}]
+    mounts.append({"name": "claim", "mountPath": "/ro", "readOnly": True})
+    volumes = [{"name": "tmp", "emptyDir": {}}, {"name": "claim", "persistentVolumeClaim": {"claimName": "a"}}]
+    found = why_unshared(
+        make_job(checkpointDir=folder, container={"volumeMounts": mounts}, pod={"volumes": volumes}).spec
+    )
+    assert why in found
+    assert bool(found) == bool(why)

@@ -23,6 +23,8 @@ def cases(draw):
         readmit=draw(st.booleans()),
         settle_seconds=draw(st.sampled_from([0, 30])),
         cooldown_seconds=draw(st.sampled_from([0, 30])),
+        allowed_sizes=draw(st.sampled_from([[], [], [1, 2, 4], [3, 6]])),
+        after_checkpoint=draw(st.integers(0, 4)) == 0,
     )
     last = draw(st.lists(st.sampled_from(PODS), unique=True))
     running = bool(last) and draw(st.booleans())
@@ -38,6 +40,7 @@ def cases(draw):
         veterans={*last, *draw(st.sets(st.sampled_from(PODS)))},
         heard={pod for pod in PODS if states[pod] != "new"},
         unaccounted=[pod for pod in PODS if states[pod] == "silent"] if draw(st.booleans()) else [],
+        saved_at=draw(st.sampled_from([-1.0, 95.0])),
     )
 
 
@@ -48,6 +51,7 @@ rounds = cases().map(lambda case: (*case, next_round(*case, NOW))).filter(lambda
 def test_sizes_stay_in_bounds_with_wanted_pods_only(case):
     intent, situation, members = case
     assert intent.minimum <= len(members) == len(set(members)) <= intent.replicas
+    assert len(members) in (intent.allowed_sizes or [len(members)])
     assert set(members) <= set(intent.wanted()) & {*situation.ready, *situation.busy}
 
 
@@ -69,13 +73,14 @@ def test_never_two_worlds(case):
 
 
 @given(rounds)
-def test_a_running_round_ends_only_for_growth_that_is_ready(case):
+def test_a_running_round_ends_only_for_growth_that_is_ready_or_a_size_that_is_not_allowed(case):
     intent, situation, members = case
     if situation.running_since is None:
         assert not set(members) & situation.busy
+    elif not (newcomers := set(members) - set(situation.last)):
+        assert intent.fit(len(situation.last)) < len(situation.last)
     else:
-        newcomers = set(members) - set(situation.last)
-        assert newcomers
+        assert not intent.after_checkpoint or situation.saved_at > 0
         assert newcomers <= situation.ready.keys()
         assert situation.running_since + intent.cooldown_seconds <= NOW
         assert intent.readmit or not newcomers & situation.veterans

@@ -67,6 +67,8 @@ def _read_manifest(checkpoint: Path) -> Fingerprints:
             raise CheckpointError(
                 f"{checkpoint} has format {manifest['format']}, and this release reads up to {FORMAT}"
             )
+        if not manifest["files"]:
+            raise ValueError
         return {str(name): list(facts) for name, facts in manifest["files"].items()}
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise Damaged(f"its {MANIFEST} is missing or unreadable") from error

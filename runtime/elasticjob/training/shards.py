@@ -30,6 +30,8 @@ class _MetadataUnpickler(pickle.Unpickler):
     """torch's own reader would run whatever the file names."""
 
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("builtins", "getattr"):  # how some releases of Python 3.11 store an enum's member
+            return lambda kind, member: kind.__members__[member]
         is_dtype = module == "torch" and isinstance(vars(torch).get(name), torch.dtype)
         if not is_dtype and name not in _METADATA_TYPES.get(module, ()):
             raise CheckpointError(f"the shards' metadata holds {module}.{name}, which is not loaded: it could run code")

@@ -21,6 +21,12 @@ _READ_WITH_TORCH = re.compile(
     r"|TORCH_(CPP_LOG_LEVEL|DISTRIBUTED_DEBUG)|PYTORCH_(CUDA_)?ALLOC_CONF"
 )
 _OF_ONE_PROCESS = re.compile(r"((LOCAL|GROUP|ROLE)_)?RANK|((GROUP|ROLE)_)?WORLD_SIZE|MASTER_(ADDR|PORT)")
+# Lightning and torchmetrics note the rank as they are imported, in one place each, which a fork puts right.
+_RANK_NOTED_IN = {
+    "lightning.fabric.utilities.rank_zero": "RANK",
+    "lightning_fabric.utilities.rank_zero": "RANK",
+    "torchmetrics.utilities.prints": "LOCAL_RANK",
+}
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
@@ -35,7 +41,7 @@ class Preloaded:
 
     def add(self, name: str) -> None:
         before, threads = set(sys.modules), _threads_after_a_fork()
-        random_state = _random_state() if name != "torch" else None
+        seeds = _Seeds() if name != "torch" else None
         try:
             with _recording_reads() as read, _without_starting_cuda():
                 importlib.import_module(name)
@@ -43,8 +49,8 @@ class Preloaded:
             raise Unsuitable(f"importing it fails with {type(error).__name__}: {error}") from error
         if varying := sorted(filter(_OF_ONE_PROCESS.fullmatch, read)):
             raise Unsuitable(f"it reads {varying[0]} as it is imported, which differs from process to process")
-        if random_state is not None and random_state != _random_state():
-            raise Unsuitable("it seeds or draws random numbers as it is imported")
+        if seeds and seeds.were_set():
+            raise Unsuitable("it seeds random numbers as it is imported")
         if _threads_after_a_fork() > threads:
             raise Unsuitable("it starts threads as it is imported, which a fork would lose")
         if _holds_in_a_fork(torch_internals.cuda_is_spoiled):
@@ -58,9 +64,7 @@ class Preloaded:
         def check(key: bytes, value: bytes | None, frame: FrameType) -> None:
             name = os.fsdecode(key)
             reader = "torch" if _READ_WITH_TORCH.fullmatch(name) else self._readers.get(name)
-            while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
-                frame = frame.f_back
-            if reader and os.environb.get(key) != value and not self._has_imported(frame, reader):
+            if reader and os.environb.get(key) != value and not self._has_imported(_user_of_os(frame), reader):
                 on_too_late(f"the script sets {name}, which {reader} reads as it is imported. Set it in the pod's env")
 
         def putenv(key: Any, value: Any) -> None:
@@ -83,6 +87,12 @@ class Preloaded:
         return any(f"{origin}.".startswith(f"{module}.") for origin in origins)
 
 
+def _user_of_os(frame: FrameType) -> FrameType:
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    return frame
+
+
 @contextlib.contextmanager
 def _recording_reads() -> Iterator[set[str]]:
     read: set[str] = set()
@@ -90,7 +100,9 @@ def _recording_reads() -> Iterator[set[str]]:
     get = kind.__getitem__
 
     def record(environ: object, key: str) -> object:
-        if sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):  # those go through all variables
+        caller = sys._getframe(1)
+        copies_all = caller.f_code.co_name in ("copy", "__iter__")
+        if not copies_all and _user_of_os(caller).f_globals.get("__name__") not in _RANK_NOTED_IN:
             read.add(os.fsdecode(key))
         return get(environ, key)
 
@@ -130,14 +142,39 @@ def _threads_after_a_fork() -> int:
     return max(threading.active_count(), sum(not name.startswith("jemalloc") for name in names))
 
 
-def _random_state() -> tuple[object, ...]:
-    torch = sys.modules["torch"]
-    from_numpy = importlib.import_module("numpy.random").get_state()[1:3] if "numpy" in sys.modules else None
-    return random.getstate(), torch.get_rng_state().tolist(), from_numpy and (from_numpy[0].tolist(), from_numpy[1])
+class _Seeds:
+    """Tells seeding, which a fork must not undo, from drawing a few numbers, which many libraries do."""
+
+    def __init__(self) -> None:
+        self._torch, self._twisters = sys.modules["torch"].initial_seed(), self._twister_keys()
+
+    @staticmethod
+    def _twister_keys() -> list[tuple[int, ...]]:
+        """Python's and NumPy's global generators are both Mersenne Twisters."""
+        keys = [random.getstate()[1][:-1]]
+        if "numpy" in sys.modules:
+            keys.append(tuple(importlib.import_module("numpy.random").get_state()[1].tolist()))
+        return keys
+
+    @staticmethod
+    def _leads_to(key: tuple[int, ...], later: tuple[int, ...]) -> bool:
+        twister = random.Random()
+        twister.setstate((3, (*key, len(key)), None))
+        for _ in range(1000):
+            if twister.getstate()[1][:-1] == later:
+                return True
+            twister.getrandbits(32 * len(key))
+        return False
+
+    def were_set(self) -> bool:
+        drawn = map(self._leads_to, self._twisters, self._twister_keys())
+        return sys.modules["torch"].initial_seed() != self._torch or not all(drawn)
 
 
-def reseed() -> None:
-    """A cold process gets its seeds from the system. Python does that for `random` after a fork, and nobody else."""
+def individualize() -> None:
+    """After a fork. A cold process gets its seeds from the system, which Python repeats for `random` alone."""
     sys.modules["torch"].default_generator.seed()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
+    for module in _RANK_NOTED_IN.keys() & sys.modules.keys():
+        sys.modules[module].rank_zero_only.rank = int(os.environ[_RANK_NOTED_IN[module]])

@@ -16,7 +16,7 @@ from typing import Any
 
 from elasticjob import channel, torch_internals
 from elasticjob.warm import messages
-from elasticjob.warm.preload import Preloaded, Unsuitable, reseed
+from elasticjob.warm.preload import Preloaded, Unsuitable, individualize
 
 
 def serve(descriptor: int) -> Preloaded:
@@ -66,20 +66,22 @@ def _fork_on_request(agent: socket.socket) -> tuple[dict[str, Any], list[int]]:
     """Forks twice. The orphan falls to the agent, which is then its parent as after a cold start."""
     while True:
         request, descriptors = messages.receive(agent)
-        reader, writer = os.pipe()
-        if (middle := os.fork()) == 0:
-            os.close(reader)
-            if os.fork():
-                os._exit(0)
-            os.setsid()
-            os.write(writer, str(os.getpid()).encode())
-            os.close(writer)
-            return request, descriptors
-        for descriptor in (writer, *descriptors):
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            if (middle := os.fork()) == 0:
+                ours.close()
+                if os.fork():
+                    os._exit(0)
+                os.setsid()
+                theirs.sendall(str(os.getpid()).encode())
+                theirs.recv(1)  # until it has its final parent
+                return request, descriptors
+            theirs.close()
+            os.waitpid(middle, 0)
+            messages.send(agent, pid=int(ours.recv(32)))
+            ours.sendall(b".")
+        for descriptor in descriptors:
             os.close(descriptor)
-        os.waitpid(middle, 0)
-        messages.send(agent, pid=int(os.read(reader, 32)))
-        os.close(reader)
 
 
 def _become(request: dict[str, Any], descriptors: list[int], from_imports: dict[str, str]) -> None:
@@ -91,4 +93,4 @@ def _become(request: dict[str, Any], descriptors: list[int], from_imports: dict[
     os.environ.update({**request["env"], **from_imports})
     os.environ.update(zip(request["channels"], map(channel.describe, channels)))
     sys.argv[1:] = request["command"][len(request["command"]) - len(sys.argv) + 1 :]  # they may hold the local rank
-    reseed()
+    individualize()

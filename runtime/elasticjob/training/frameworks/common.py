@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from elasticjob.training.agent_link import AgentLink
-from elasticjob.training.sampler import Sampler, Share
+from elasticjob.training.sampler import Sampler
 from elasticjob.training.team import Team
 
 _KEPT = ("collate_fn", "num_workers", "pin_memory", "worker_init_fn", "timeout", "multiprocessing_context")
@@ -29,11 +29,6 @@ def with_sampler(loader: Any, sampler: Sampler) -> DataLoader[Any]:
     if loader.num_workers:
         kept |= {"persistent_workers": loader.persistent_workers, "prefetch_factor": loader.prefetch_factor}
     return DataLoader(loader.dataset, batch_sampler=sampler, **kept)
-
-
-def loss_factor(share: Share, passes: int, world_size: int) -> float:
-    """Frameworks average evenly over passes and ranks, which is right only if all micro-batches have one size."""
-    return share.weight * passes * world_size
 
 
 def agree_to_drain(team: Team, link: AgentLink) -> bool:

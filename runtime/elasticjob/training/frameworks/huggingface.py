@@ -88,24 +88,27 @@ class ElasticCallback:
             usual.dataset, self._global_batch, args.train_batch_size, seed=seed, drop_last=args.dataloader_drop_last
         )
         self._seek(Position())
-        args.gradient_accumulation_steps = self._sampler.passes
+        args.gradient_accumulation_steps, args.average_tokens_across_devices = self._sampler.passes, True
         return common.with_sampler(getattr(usual, "base_dataloader", usual), self._sampler)
 
     def _seek(self, position: Position) -> None:
         self._sampler.seek(position, self._team.rank, self._team.world_size)
 
-    def loss(self, compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        loss, trainer = compute(*args, **kwargs), self._trainer
+    def loss(self, compute: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._shares:  # it is evaluating
-            return loss
-        share = self._shares.pop(0)
-        is_weighted = getattr(trainer, "loss_is_scaled_for_ga", None)  # by tokens, over the global batch
-        if is_weighted is None:
-            counts = trainer.model_accepts_loss_kwargs and kwargs.get("num_items_in_batch") is not None
-            is_weighted = counts or trainer.compute_loss_func is not None
-        if is_weighted:
-            return loss if share.weight else loss * 0
-        return loss * common.loss_factor(share, self._sampler.passes, self._team.world_size)
+            return compute(model, inputs, *args, **kwargs)
+        share, trainer = self._shares.pop(0), self._trainer
+        all_labels = kwargs.get("num_items_in_batch")  # in the global batch, where Trainer counts them
+        if all_labels is None:
+            factor = share.weight * self._team.world_size
+        else:
+            # Some models take that number and ignore it. Given this micro-batch's own, all of them return its mean.
+            kwargs["num_items_in_batch"] = own_labels = inputs["labels"].ne(-100).sum().clamp(min=1)
+            factor = bool(share.weight) * own_labels / all_labels  # Trainer itself multiplies by the world size
+        undivided = getattr(trainer, "loss_is_scaled_for_ga", None)
+        if undivided is None:
+            undivided = all_labels is not None or trainer.compute_loss_func is not None
+        return compute(model, inputs, *args, **kwargs) * factor * (1 if undivided else self._sampler.passes)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._link.enter_loop()

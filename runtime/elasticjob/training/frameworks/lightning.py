@@ -123,7 +123,7 @@ class _Hooks:
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         passes = self._sampler.passes
         share = self._sampler.shares(self._position)[index % passes]
-        self._factor = common.loss_factor(share, passes, trainer.world_size)
+        self._factor = share.weight * passes * trainer.world_size  # Lightning averages evenly over both
 
     def on_before_backward(self, trainer: Any, module: Any, loss: Any) -> None:
         loss.register_hook(lambda gradient: gradient * self._factor)

@@ -1,0 +1,53 @@
+"""Telling from outside when a script saves."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from elasticjob.agent.saves import Settling, describe_save, is_open_for_writing
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "counts"),
+    [
+        ("saves/model.pt", "wb", True),
+        ("saves/model.pt", "rb", False),
+        ("saves/model.pt", "ab", False),
+        ("saves/progress.log", "wb", False),
+        ("saves-old/model.pt", "wb", False),
+    ],
+)
+def test_only_files_that_are_being_saved_count(tmp_path, name, mode, counts):
+    (tmp_path / name).parent.mkdir()
+    (tmp_path / name).touch()
+    with (tmp_path / name).open(mode):
+        assert is_open_for_writing(tmp_path / "saves", [os.getsid(0)]) == counts
+        assert not is_open_for_writing(tmp_path / "saves", [])
+
+
+@pytest.mark.parametrize(
+    ("newest", "path", "step"),
+    [
+        ("run/checkpoint-500/optimizer.pt", "run/checkpoint-500", 500),
+        ("epoch=3-step=0120.ckpt", "epoch=3-step=0120.ckpt", 120),
+        ("resnet50/last.pt", "resnet50/last.pt", None),
+    ],
+)
+def test_a_save_is_named_after_its_step(newest, path, step):
+    save = describe_save(Path("/saves"), Path("/saves", newest), 0)
+    assert (save.path, save.step) == (f"/saves/{path}", step)
+
+
+def over_after(look):
+    settling = Settling(look(0)[0], 0)
+    return next(tenths / 10 for tenths in range(1000) if settling.is_over(*look(tenths), tenths / 10))
+
+
+def test_a_save_is_over_after_a_quiet_second():
+    assert over_after(lambda tenths: ("old", False)) == 1
+    assert over_after(lambda tenths: (min(tenths, 300), tenths < 300 and tenths % 50 > 2)) == 31
+
+
+def test_a_script_that_never_stops_saving_is_caught_between_two_files():
+    assert over_after(lambda tenths: (tenths, tenths % 2 == 1)) == pytest.approx(10, abs=0.3)
