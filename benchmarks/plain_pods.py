@@ -4,7 +4,6 @@ import itertools
 
 from tests.support.job import SCRIPT, Script, manifest
 
-
 _STORE = (
     "import time, torch.distributed as d; "
     "store = d.TCPStore('localhost', 29400, is_master=True, wait_for_workers=False); time.sleep(1e6)"

@@ -32,14 +32,18 @@ manager = torchft.Manager(
     replica_id=POD,
     hostname="127.0.0.1",
 )
-replicated, managed = torchft.DistributedDataParallel(manager, model), torchft.Optimizer(manager, optimizer)
+managed = torchft.Optimizer(manager, optimizer)
 log("start")
 while True:
     before = manager.current_step()
     managed.zero_grad()
-    loss = replicated(torch.randn(32, 64)).square().mean()
+    model(torch.randn(32, 64)).square().mean().backward()
     time.sleep(0.05)
-    loss.backward()
+    # Its DistributedDataParallel fails an assertion when a peer is lost.
+    gradients = [parameter.grad for parameter in model.parameters()]
+    flat = torch.nn.utils.parameters_to_vector(gradients)
+    manager.allreduce(flat).wait()
+    torch.nn.utils.vector_to_parameters(flat, gradients)
     managed.step()
     if manager.current_step() > before and manager.is_participating():
         place = {"rank": manager.participating_rank(), "world": manager.num_participants()}

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import elasticjob
-from tests.support.commands import library
+from tests.support.commands import library, old_torch
 from tests.support.job import merged
 from tests.support.reference import weights_after
 from tests.support.waiting import wait_for
@@ -172,3 +172,33 @@ def test_in_place_restarts_a_script_that_cannot(new_job, command, why):
     job.trains(1)
     job.assert_free()
     assert len(job.events("NotInPlace")) == 1
+
+
+def test_in_place_with_several_processes_a_new_coordinator_and_a_hang(new_job):
+    policy = {"hangTimeoutSeconds": 8}
+    job = new_job(replicas=1, minReplicas=1, nprocPerNode=2, failurePolicy=policy, **library("InPlace")).apply()
+    job.trains(2)
+    job.kubectl("delete", "pod", job.coordinator()["metadata"]["name"])
+    job.scale(2)
+    first = job.trains(4)[0]
+    assert starts_by_pod(job)[first] == 2
+    job.assert_free()
+    job.order(3, "time.sleep(600)")
+    assert "Rank 3 differs" in job.event("Hang")["message"]
+    job.trains(4)
+    finish_and_compare(job)
+    assert_no_step_was_lost_or_repeated(job)
+
+
+def test_in_place_on_the_oldest_torch(new_job, cluster):
+    settings = merged(library("InPlace"), old_torch(cluster, "2.1"))
+    settings["container"]["command"][1] = "/job/learn.py"
+    job = new_job(minReplicas=1, rendezvous={"heartbeatTimeoutSeconds": 2}, **settings).apply()
+    frozen, survivor = job.trains(2)
+    job.signal(frozen, "STOP")
+    assert job.trains(1) == [survivor]
+    job.signal(frozen, "CONT")
+    assert job.trains(2) == [survivor, frozen]
+    assert starts_by_pod(job)[survivor] == 1
+    assert not [event for event in job.events() if event["type"] == "Warning"]
+    finish_and_compare(job)

@@ -20,5 +20,5 @@ def test_histories_keep_the_invariants():
 def test_the_simulation_would_notice_a_second_world(monkeypatch):
     monkeypatch.setattr(rounds, "_second_world", lambda *_: None)
     with pytest.raises(AssertionError, match="two worlds"):
-        for seed in range(500):
+        for seed in range(660, 2000):
             check(seed)

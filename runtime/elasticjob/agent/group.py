@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from elasticjob.agent.process import Child, Process
-from elasticjob.agent.saves import SaveWatch
+from elasticjob.agent.saves import SaveWatch, is_open_for_writing
 from elasticjob.echoes import is_echo
 from elasticjob.protocol import Failure, Note, Resumed, Save, Seat, Stack, TrainerOrders, TrainerState
 from elasticjob.torch_internals import TorchAgent
@@ -37,8 +37,9 @@ class Group:
         self._stopped_at = math.inf
         agent.start(seat, self._spawn)
         self.take(seat)
-        sessions = [process.child.pid for process in self._processes]
-        self._saves = SaveWatch(Path(folder), sessions, seat.index == 0, on_change) if folder else None
+        self._folder = Path(folder) if folder else None
+        self._sessions = [process.child.pid for process in self._processes]
+        self._saves = self._folder and SaveWatch(self._folder, self._sessions, seat.index == 0, on_change)
 
     def _spawn(
         self, command: Sequence[str], env: dict[str, str], stdout: IO[str] | None, stderr: IO[str] | None
@@ -58,7 +59,8 @@ class Group:
         self._orders = orders = dataclasses.replace(self._orders, **changes)  # type: ignore[arg-type]
         for process in self._processes:
             seat = orders.seat and dataclasses.replace(orders.seat, first_rank=process.rank)
-            process.trainer.tell(dataclasses.replace(orders, seat=seat))
+            save = orders.save and process is self._processes[0]
+            process.trainer.tell(dataclasses.replace(orders, seat=seat, save=save))
 
     # What the processes are doing
 
@@ -109,8 +111,8 @@ class Group:
         )
 
     def is_saving(self) -> bool:
-        saves = self._watch()
-        return saves.is_open() if saves else any(state.saving for state in self._trainers())
+        reported = any(state.saving for state in self._trainers())
+        return reported or (self._folder is not None and is_open_for_writing(self._folder, self._sessions))
 
     def last_save(self) -> Save | None:
         saves = self._watch()

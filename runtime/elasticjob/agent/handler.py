@@ -216,7 +216,10 @@ class ManagedHandler(RendezvousHandler):
         self._stop(group, orders.grace_seconds if self.num_nodes_waiting() else _UNORDERED_STOP_SECONDS, deadline)
 
     def _stop(self, group: Group, grace_seconds: float, deadline: float | None = None) -> None:
-        self._wait_while(group.is_saving, deadline or time.monotonic() + self._link.orders.drain_seconds)
+        deadline = deadline or time.monotonic() + self._link.orders.drain_seconds
+        if group.is_saving() and time.monotonic() < deadline:
+            group.tell(ended=group.round, save=True)  # for a save that was put off until after the swap
+            self._wait_while(group.is_saving, deadline)
         if group.why_not_warm():  # its peers hear of the round's end from the coordinator before they miss it
             self._link.report(ended=group.round)
         group.stop(grace_seconds, self._signal or signal.SIGTERM)

@@ -98,9 +98,6 @@ class SaveWatch:
         self._closed = True
         self._woken.set()
 
-    def is_open(self) -> bool:
-        return is_open_for_writing(self._folder, self._sessions)
-
     def last_look(self) -> None:
         """Once the processes have ended by themselves, whatever is there is whole."""
         if self._scans and not self._closed:
@@ -124,7 +121,7 @@ class SaveWatch:
             began = time.monotonic()
             newest = self._newest()
             if save or newest != self._known or self._draining:
-                is_open, now = self.is_open(), time.monotonic()
+                is_open, now = is_open_for_writing(self._folder, self._sessions), time.monotonic()
                 save = save or Settling(newest, now)
                 if save.is_over(newest, is_open, now):
                     self._note(newest)

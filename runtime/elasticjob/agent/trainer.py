@@ -18,18 +18,25 @@ class Trainer:
         self._connection = connection
         self._on_change = on_change
         self._orders: TrainerOrders | None = None
+        self._sending = threading.Lock()
         self.reader = threading.Thread(target=self._listen, daemon=True)
         self.reader.start()
 
     def tell(self, orders: TrainerOrders) -> None:
         if orders != self._orders:
             self._orders = orders
-            with contextlib.suppress(OSError):  # it has exited, or does not read
-                self._connection.send(wire.encode(orders), socket.MSG_DONTWAIT)
+            self._send_orders()
+
+    def _send_orders(self) -> None:
+        with self._sending, contextlib.suppress(OSError):  # it has exited, or does not read
+            if self._orders:
+                self._connection.send(wire.encode(self._orders), socket.MSG_DONTWAIT)
 
     def _listen(self) -> None:
         lines = self._connection.makefile("rb")
         with self._connection, lines, contextlib.suppress(OSError, wire.ProtocolError):
             for line in lines:
                 self.state, self.has_spoken = wire.decode(line, TrainerState), True
+                if self.state == TrainerState():  # a shell may run one program after another on this line
+                    self._send_orders()
                 self._on_change()

@@ -31,6 +31,7 @@ class AgentLink:
         if self._socket:
             self._socket.setblocking(True)
             threading.Thread(target=self._listen, args=[self._socket], daemon=True).start()
+            self._socket.sendall(wire.encode(self.state))
             self.wait_for(lambda: self.orders is not nothing_yet)
 
     def report(self, **changes: Any) -> None:

@@ -46,7 +46,7 @@ def fingerprint(checkpoint: Path, files: Iterable[Path]) -> Fingerprints:
 def _measure(path: Path) -> list[int]:
     size = crc = 0
     with path.open("rb") as file:
-        while block := file.read(4 << 20):
+        while block := file.read(1 << 20):
             size, crc = size + len(block), zlib.crc32(block, crc)
     return [size, crc]
 

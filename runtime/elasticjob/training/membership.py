@@ -42,6 +42,7 @@ class Membership:
         if self._use_nccl:
             # Or NCCL's watchdog would end the process when a peer is lost.
             os.environ.update(TORCH_NCCL_ASYNC_ERROR_HANDLING="0", NCCL_ASYNC_ERROR_HANDLING="0")
+            os.environ.setdefault("TORCH_NCCL_USE_COMM_NONBLOCKING", "1")  # so that connecting can be aborted too
         link.on_orders = self._cut_if_ended
         atexit.register(torch_internals.destroy_default_group)
 

@@ -84,7 +84,7 @@ class Run:
             self._save_here()
 
     def _save_here(self) -> None:
-        if self._saver and self._has_state and self._saver.step != self.step:
+        if self._saver and self._has_state:
             self._saver.save(self._state.tree())
 
     def _joined(self) -> Team:
@@ -158,16 +158,16 @@ class Run:
         self._membership.report_break(error)
 
     def _pause(self) -> None:
-        """A process that lives on copies its state while the coordinator forms the next round."""
         if self._membership:
-            self._link.report(paused=True, saving=self._saver is not None and self.rank == 0)
+            # The save is owed from now on. It is made after the swap, unless the agent asks for it sooner.
+            if self._saver and self.rank == 0:
+                self._saver.promise()
+            self._link.report(paused=True)
+            return
         self.save()
-        if self._saver and self._membership:
-            self._link.report(saving=self._saver.is_busy)
-        elif self._saver:
+        if self._saver:
             self._saver.wait()
-        if not self._membership:
-            self._link.pause_until_stopped()
+        self._link.pause_until_stopped()
 
     def _finish(self) -> None:
         if self._saver:
@@ -177,6 +177,7 @@ class Run:
 
     def _join(self) -> None:
         """Returns with a team whose ranks all hold the same state."""
+        owes_save = self._must_pause and self.rank == 0
         if self._team is None and can_resize_in_place(self._link, self._device):
             self._membership = Membership(self._link, self._device)
         if self._team is None and not self._membership:
@@ -189,6 +190,10 @@ class Run:
                 self._level(self._team)
             except GroupBroke as error:
                 self._note_break(error)
+        if owes_save and self._saver and self._saver.is_busy:
+            self._saver.release()  # the one under way will do
+        elif owes_save:
+            self._save_here()
         self._link.report(training=True, in_place=self._membership is not None)
         if not self._membership:
             self._link.enter_loop()
@@ -207,5 +212,5 @@ class Run:
             if team.rank == 0 and not folder and self._link.is_managed:
                 self._link.warn("NoCheckpointDir", "The job has no checkpointDir, so a restart begins at step 0")
         if not self._wrapping.is_sharded:
-            transfer.catch_up(team, state, steps)
+            transfer.catch_up(team, state, steps, overwrite=not self._has_state)
         self._has_state = True

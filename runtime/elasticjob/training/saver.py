@@ -23,7 +23,9 @@ from elasticjob.training.team import Team
 
 class Saver:
     def __init__(self, folder: Folder, link: AgentLink) -> None:
-        self.step = -1  # the last that was saved, or is being
+        self._step = -1  # the last that was saved, or is being
+        self._is_promised = self._is_writing = False
+        self._reporting = threading.Lock()
         self._folder, self._link = folder, link
         self._writer: threading.Thread | None = None
         self._problem = ""
@@ -31,7 +33,20 @@ class Saver:
 
     @property
     def is_busy(self) -> bool:
-        return self._writer is not None and self._writer.is_alive()
+        return self._is_writing
+
+    def promise(self) -> None:
+        """Until the next save has ended, or `release`, the agent will not stop this process."""
+        self._report(promised=True)
+
+    def release(self) -> None:
+        self._report(promised=False)
+
+    def _report(self, promised: bool | None = None, writing: bool | None = None) -> None:
+        with self._reporting:
+            self._is_promised = self._is_promised if promised is None else promised
+            self._is_writing = self._is_writing if writing is None else writing
+            self._link.report(saving=self._is_promised or self._is_writing)
 
     def wait(self) -> None:
         if self._writer:
@@ -44,15 +59,18 @@ class Saver:
 
     def save(self, tree: Tree) -> None:
         """On one rank."""
+        if tree["step"] == self._step:
+            self.release()
+            return
         self._begin(tree)
         copied = map_tensors(tree, _copy)
-        self._write(copied, self._folder.partial_path(self.step, secrets.randbits(62)), dict, commits=True)
+        self._write(copied, self._folder.partial_path(self._step, secrets.randbits(62)), dict, commits=True)
 
     def save_sharded(self, tree: Tree, team: Team) -> None:
         """On every rank. Each writes its own shards, and rank 0 the rest."""
         self._begin(tree)
         self._group = self._group or dist.new_group(backend="gloo")
-        partial = self._folder.partial_path(self.step, agree_on_tag(team))
+        partial = self._folder.partial_path(self._step, agree_on_tag(team))
         sharded: dict[str, torch.Tensor] = {}
 
         def split(key: Key, tensor: torch.Tensor) -> torch.Tensor:
@@ -75,8 +93,8 @@ class Saver:
     def _begin(self, tree: Tree) -> None:
         self.wait()
         check_loadable({"extra": tree["extra"]})
-        self.step = tree["step"]
-        self._link.report(saving=True)
+        self._step = tree["step"]
+        self._report(promised=False, writing=True)
 
     def _write(self, tree: Tree, partial: Path, other_files: Callable[[], Fingerprints], commits: bool) -> None:
         def write() -> None:
@@ -92,13 +110,13 @@ class Saver:
                     self._link.report_save(self._folder.commit(partial, step, files), step)
                 self._problem = ""
             except BaseException as error:  # torch.distributed.checkpoint's is no Exception
-                self.step = -1
+                self._step = -1
                 if commits:
                     shutil.rmtree(partial, ignore_errors=True)
                     self._complain(step, cause_of(error))
             finally:
                 tree.clear()
-                self._link.report(saving=False)
+                self._report(writing=False)
 
         self._writer = threading.Thread(target=write)  # not a daemon: a script that fails still finishes its save
         self._writer.start()

@@ -40,6 +40,12 @@ def map_tensors(node: Any, change: Callable[[Key, torch.Tensor], object], key: K
     return copy.deepcopy(node)
 
 
+def tensors_of(tree: Tree) -> dict[Key, torch.Tensor]:
+    found: dict[Key, torch.Tensor] = {}
+    map_tensors(tree, found.setdefault)
+    return found
+
+
 def outline_of(tensor: torch.Tensor) -> torch.Tensor:
     """Its shape and type, without its values."""
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
@@ -158,9 +164,7 @@ class State:
         self.step, self.position = tree["step"], Position(*tree["position"])
 
     def restore_from(self, checkpoint: Path) -> None:
-        live: dict[Key, torch.Tensor] = {}
-        map_tensors(self.tree(), live.setdefault)
-        optimized = self._optimized()
+        live, optimized = tensors_of(self.tree()), self._optimized()
 
         def make_room(key: Key, outline: torch.Tensor) -> torch.Tensor:
             """Sharded as this world shards it. An optimizer has no state yet, but its parameters show how."""

@@ -14,7 +14,7 @@ import socket
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,26 +38,21 @@ def _sockets() -> dict[str, int]:
     return found
 
 
-@contextlib.contextmanager
-def _borrowed(descriptor: int) -> Iterator[socket.socket]:
-    """Leaves the descriptor's flags alone, which `socket.socket` would change under a default timeout."""
-    blocking = os.get_blocking(descriptor)
-    with socket.socket(fileno=os.dup(descriptor)) as borrowed:
-        os.set_blocking(descriptor, blocking)
-        yield borrowed
-
-
-def _connections(known: dict[str, int]) -> dict[str, tuple[int, int]]:
-    """The TCP connections that are not among those known, with a hash of the address at each end."""
-    found = {}
+def _connections(known: Collection[str]) -> Iterator[tuple[socket.socket, int, int]]:
+    """The TCP connections that are not among those known, each with hashes of our address and the peer's."""
     for inode, descriptor in _sockets().items():
         if inode not in known:
-            with contextlib.suppress(OSError), _borrowed(descriptor) as connection:
-                if connection.family in (socket.AF_INET, socket.AF_INET6):
-                    ends = connection.getsockname(), connection.getpeername()
-                    ours, theirs = (end[0].removeprefix("::ffff:") for end in ends)
-                    found[inode] = zlib.crc32(ours.encode()), zlib.crc32(theirs.encode())
-    return found
+            with contextlib.suppress(OSError):
+                blocking = os.get_blocking(descriptor)
+                with socket.socket(fileno=os.dup(descriptor)) as connection:
+                    os.set_blocking(descriptor, blocking)  # under a default timeout, `socket` has changed it
+                    is_same = inode == f"socket:[{os.fstat(connection.fileno()).st_ino}]"
+                    if is_same and connection.family in (socket.AF_INET, socket.AF_INET6):
+                        yield connection, _hash(connection.getsockname()[0]), _hash(connection.getpeername()[0])
+
+
+def _hash(address: str) -> int:
+    return zlib.crc32(address.removeprefix("::ffff:").encode())
 
 
 class RoundTeam(Team):
@@ -101,7 +96,7 @@ class RoundTeam(Team):
         store = vars(dist)["TCPStore"](address, port, None, self.rank == 0, _TIMEOUT, wait_for_workers=False)
         gloo = vars(dist)["ProcessGroupGloo"](store, self.rank, self.world_size, _TIMEOUT)
         # The script's own threads may have made connections meanwhile. Ours are those that lead to a peer.
-        own = collections.Counter(ours for ours, _ in _connections(self._sockets_before).values())
+        own = collections.Counter(ours for _, ours, _ in _connections(self._sockets_before))
         likeliest = [address for address, _ in own.most_common(2)]
         rows = Team(self.rank, self.world_size, gloo).gather(*[*likeliest, 0, 0][:2])
         self._peer_addresses = {address for row in rows for address in row}
@@ -129,10 +124,9 @@ class RoundTeam(Team):
             if self._is_cut:
                 return
             self._is_cut = True
-            descriptors = _sockets()
-            for inode, (_, peer) in _connections(self._sockets_before).items():
-                if peer in self._peer_addresses and inode in descriptors:
-                    with contextlib.suppress(OSError), _borrowed(descriptors[inode]) as connection:
+            for connection, _, peer in _connections(self._sockets_before):
+                if peer in self._peer_addresses:
+                    with contextlib.suppress(OSError):
                         connection.shutdown(socket.SHUT_RDWR)
             if self._use_nccl:
                 torch_internals.abort_nccl()
@@ -140,4 +134,6 @@ class RoundTeam(Team):
     def leave(self) -> None:
         self.cut()
         torch_internals.destroy_default_group()
-        self._store = self._gloo = None
+        # Freeing them waits for their threads, which takes a third of a whole swap.
+        spent, self._store, self._gloo = [self._store, self._gloo], None, None
+        threading.Thread(target=spent.clear, daemon=True).start()

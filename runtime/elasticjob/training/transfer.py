@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import torch
 
-from elasticjob.training.state import Key, State, Tree, map_tensors, outline_of, read_tree, to_bytes
+from elasticjob.training.state import Key, State, Tree, map_tensors, outline_of, read_tree, tensors_of, to_bytes
 from elasticjob.training.team import Team
 
 
 def plan(steps: Sequence[int]) -> list[tuple[int, int]]:
     """Senders and receivers, in order, given each rank's step. A rank that has received helps to send."""
-    holders = [rank for rank, step in enumerate(steps) if step == max(steps)][::-1]  # rank 0 may be busy saving
+    holders = [rank for rank, step in enumerate(steps) if step == max(steps)][::-1]  # rank 0 has to save
     behind = [rank for rank, step in enumerate(steps) if step != max(steps)]
     pairs: list[tuple[int, int]] = []
     while behind:
@@ -23,18 +23,19 @@ def plan(steps: Sequence[int]) -> list[tuple[int, int]]:
     return pairs
 
 
-def catch_up(team: Team, state: State, steps: Sequence[int]) -> None:
+def catch_up(team: Team, state: State, steps: Sequence[int], overwrite: bool) -> None:
+    """A newcomer receives straight into its tensors. Others keep their state until all of the newer has arrived."""
     for sender, receiver in plan(steps):
         if team.rank == sender:
             _send(team, state.tree(), receiver)
         elif team.rank == receiver:
-            # Nothing is changed until all has arrived, so a sender that is lost halfway leaves no mixture.
-            state.restore(_receive(team, sender), f"the state of rank {sender}")
+            live = tensors_of(state.tree()) if overwrite else {}
+            state.restore(_receive(team, sender, live), f"the state of rank {sender}")
 
 
 def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """gloo does not know every type."""
-    return tensor.reshape(-1).view(torch.uint8)
+    return tensor.detach().reshape(-1).view(torch.uint8)
 
 
 def _send(team: Team, tree: Tree, receiver: int) -> None:
@@ -49,12 +50,15 @@ def _send(team: Team, tree: Tree, receiver: int) -> None:
     team.send(outline, receiver)
     for tensor in tensors:
         if tensor.numel():
-            team.send(_as_bytes(tensor.detach().contiguous().cpu()), receiver)
+            team.send(_as_bytes(tensor.contiguous().cpu()), receiver)
 
 
-def _receive(team: Team, sender: int) -> Tree:
+def _receive(team: Team, sender: int, live: dict[Key, torch.Tensor]) -> Tree:
     def fill(key: Key, outline: torch.Tensor) -> torch.Tensor:
-        tensor = torch.empty_like(outline, device="cpu")
+        tensor = live.get(key, outline)
+        fits = (tensor.shape, tensor.dtype) == (outline.shape, outline.dtype)
+        if not (fits and tensor.is_cpu and tensor.is_contiguous()):
+            tensor = torch.empty_like(outline, device="cpu")
         if tensor.numel():
             team.receive(_as_bytes(tensor), sender)
         return tensor
