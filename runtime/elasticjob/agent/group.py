@@ -39,7 +39,7 @@ class Group:
         self.take(seat)
         self._folder = Path(folder) if folder else None
         self._sessions = [process.child.pid for process in self._processes]
-        self._saves = self._folder and SaveWatch(self._folder, self._sessions, seat.index == 0, on_change)
+        self._saves = SaveWatch(self._folder, self._sessions, seat.index == 0, on_change) if self._folder else None
 
     def _spawn(
         self, command: Sequence[str], env: dict[str, str], stdout: IO[str] | None, stderr: IO[str] | None

@@ -8,7 +8,7 @@ from elasticjob.protocol import Stack
 from elasticjob.text import shorten
 
 _FRAME = re.compile(r'\s+File "(?P<file>.*)", line (?P<line>\S+) in (?P<function>.*)')
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3\.\d+/|^<frozen ")
+_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3\.\d+/|/elasticjob/training/|^<frozen ")
 _FRAMES_KEPT = 5
 
 

@@ -155,13 +155,17 @@ class Run:
     def _note_break(self, error: GroupBroke) -> None:
         assert self._membership is not None
         self._is_broken = True
+        self._promise_save()
         self._membership.report_break(error)
+
+    def _promise_save(self) -> None:
+        """It is made after the swap, which it would hold up, unless the agent asks for it sooner."""
+        if self._saver and self._has_state and self.rank == 0:
+            self._saver.promise()
 
     def _pause(self) -> None:
         if self._membership:
-            # The save is owed from now on. It is made after the swap, unless the agent asks for it sooner.
-            if self._saver and self.rank == 0:
-                self._saver.promise()
+            self._promise_save()
             self._link.report(paused=True)
             return
         self.save()
@@ -177,7 +181,6 @@ class Run:
 
     def _join(self) -> None:
         """Returns with a team whose ranks all hold the same state."""
-        owes_save = self._must_pause and self.rank == 0
         if self._team is None and can_resize_in_place(self._link, self._device):
             self._membership = Membership(self._link, self._device)
         if self._team is None and not self._membership:
@@ -190,10 +193,11 @@ class Run:
                 self._level(self._team)
             except GroupBroke as error:
                 self._note_break(error)
-        if owes_save and self._saver and self._saver.is_busy:
-            self._saver.release()  # the one under way will do
-        elif owes_save:
-            self._save_here()
+        if self._saver and self._saver.is_promised:
+            if self._saver.is_busy:
+                self._saver.release()  # the one under way will do
+            else:
+                self._save_here()
         self._link.report(training=True, in_place=self._membership is not None)
         if not self._membership:
             self._link.enter_loop()

@@ -24,7 +24,7 @@ from elasticjob.training.team import Team
 class Saver:
     def __init__(self, folder: Folder, link: AgentLink) -> None:
         self._step = -1  # the last that was saved, or is being
-        self._is_promised = self._is_writing = False
+        self.is_promised = self._is_writing = False
         self._reporting = threading.Lock()
         self._folder, self._link = folder, link
         self._writer: threading.Thread | None = None
@@ -44,9 +44,9 @@ class Saver:
 
     def _report(self, promised: bool | None = None, writing: bool | None = None) -> None:
         with self._reporting:
-            self._is_promised = self._is_promised if promised is None else promised
+            self.is_promised = self.is_promised if promised is None else promised
             self._is_writing = self._is_writing if writing is None else writing
-            self._link.report(saving=self._is_promised or self._is_writing)
+            self._link.report(saving=self.is_promised or self._is_writing)
 
     def wait(self) -> None:
         if self._writer:

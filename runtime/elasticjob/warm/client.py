@@ -37,6 +37,11 @@ class ForkedProcess:
     def poll(self) -> int | None:
         return self.returncode
 
+    def send_signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            if self.returncode is None:
+                os.kill(self.pid, number)
+
     def wait(self, timeout: float | None = None) -> int | None:
         if not self._exited.wait(timeout):
             raise subprocess.TimeoutExpired(str(self.pid), timeout or 0)
