@@ -6,7 +6,6 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 from torch.distributed.elastic.rendezvous import RendezvousClosedError, RendezvousHandler, RendezvousTimeoutError
@@ -15,25 +14,19 @@ from elasticjob.agent.group import Group
 from elasticjob.agent.link import Link
 from elasticjob.agent.log import say
 from elasticjob.agent.network import Reachability, bound_socket
-from elasticjob.protocol import VERSION, AgentState, Exit, GiveUp, Hello, Note, Phase, Resumed, Seat
+from elasticjob.agent.supervisor import Supervisor
+from elasticjob.protocol import VERSION, AgentState, Exit, GiveUp, Hello, Phase, Seat
 from elasticjob.settings import CONTROL_PORT, WorkerSettings
 from elasticjob.text import count, last_lines
 from elasticjob.torch_internals import TorchAgent
-from elasticjob.warm.client import ForkServer
 
 BACKEND = "elasticjob"
 _POLL_SECONDS = 0.1
 _UNORDERED_STOP_SECONDS = 5.0  # after a failure, when no coordinator says to stop
-_RELEASE_SECONDS = 1.0  # for processes to leave their group, even with no drainSeconds left
-_NOTES_KEPT = 8
 _NEW_ROUND = {
     name: getattr(AgentState("", 0), name)
     for name in ("failure", "stacks", "unreachable", "trained", "resumed", "holds_work", "paused")
 }
-_NO_LIBRARY = Note(
-    "NotInPlace",
-    "The script trains without elasticjob.Run, which InPlace needs, so it restarts at each resize as with WarmRestart",
-)
 
 
 class ManagedHandler(RendezvousHandler):
@@ -42,11 +35,7 @@ class ManagedHandler(RendezvousHandler):
         self._join_timeout = join_timeout
         self._signal: signal.Signals | None = None
         self._leave_by = math.inf
-        self._agent: TorchAgent
-        self._forks: ForkServer | None = None
-        self._group: Group | None = None
-        self._notes: list[Note] = []
-        self._could_not_prepare = False
+        self._supervisor: Supervisor
         self._woken = threading.Event()
         self._reachability = Reachability(settings.address, self._woken.set)
         self._link = Link(
@@ -86,11 +75,9 @@ class ManagedHandler(RendezvousHandler):
                 orders, state = self._link.orders, self._link.state
                 ended = max(orders.ended, state.ended, state.seat.round if state.seat else 0)
                 self._exit_if_told()
-                warming = self._forks is not None and self._forks.is_warming and state.seat is None
-                if not warming:
-                    self._stand_by(ended)
-                port = 0 if warming else holder.getsockname()[1]
-                self._link.report(phase=Phase.WAITING, ended=ended, master_port=port, **self._lasting_news())
+                self._supervisor.stand_by(ended)
+                port = 0 if self._supervisor.is_warming() else holder.getsockname()[1]
+                self._link.report(phase=Phase.WAITING, ended=ended, master_port=port, **self._supervisor.news())
                 if orders.seat and orders.seat.round > ended:
                     return orders.seat
                 if orders.note and orders.note != note:
@@ -105,11 +92,8 @@ class ManagedHandler(RendezvousHandler):
 
     def run(self, agent: TorchAgent) -> None:
         """Takes part in rounds until the job has succeeded."""
-        self._agent = agent
+        self._supervisor = Supervisor(agent, self._settings, self._link, self._woken.set, self._sleep)
         try:
-            if self._settings.strategy != "Restart":
-                preload = list(filter(None, self._settings.preload.split(",")))
-                self._forks = ForkServer(agent.command(), agent.environment(), preload, self._tell, self._woken.set)
             while not self._train(self.next_rendezvous()):
                 pass
         except RendezvousClosedError:
@@ -122,33 +106,13 @@ class ManagedHandler(RendezvousHandler):
         finally:
             self._leave()
 
-    def _start(self, seat: Seat) -> Group:
-        self._group = Group(self._agent, seat, self._forks, self._settings.checkpoint_dir, self._woken.set)
-        return self._group
-
-    def _stand_by(self, ended: int) -> None:
-        """Between rounds, looks after processes that will enter the next one in place."""
-        orders, group = self._link.orders, self._group
-        if group and (0 < group.round < orders.keep_from or group.has_lost_a_process() or self._must_start_cold(group)):
-            # What goes wrong ahead of a round is nobody's fault yet. If it recurs in the round, it is counted there.
-            self._could_not_prepare = group.round == 0 and group.has_lost_a_process()
-            self._stop(group, orders.grace_seconds)
-        elif group:
-            group.tell(ended=ended, save=orders.save)
-        if self._group is None and orders.prepare and not orders.seat and not self._could_not_prepare:
-            procs = self._link.state.procs
-            # No rank is known yet. These are not 0, so that the script does not take itself for the first.
-            self._start(Seat(0, 1, 2, procs, 2 * procs, self._settings.address, 0))
-
     def _train(self, seat: Seat) -> bool:
         """One round. True if it was the job's last."""
         say(f"round {seat.round}: rank {seat.first_rank} of {seat.world_size}, in {count(seat.pods, 'pod')}")
-        if self._group:
-            self._group.take(seat)
-        self._link.idle_seconds, self._could_not_prepare = 0.0, False
+        self._link.idle_seconds = 0.0
         self._link.report(phase=Phase.RUNNING, seat=seat, standing_by=False, **_NEW_ROUND)
-        group = self._group or self._start(seat)
-        while not self.num_nodes_waiting() and not self._must_start_cold(group):
+        group = self._supervisor.enter(seat)
+        while not self.num_nodes_waiting() and not self._supervisor.must_start_cold():
             if self._link.orders.exit is Exit.SUCCEEDED:
                 return True
             if not self._drains_before_leaving(group):
@@ -159,7 +123,9 @@ class ManagedHandler(RendezvousHandler):
                 break
             self._sleep()
         self._exit_if_told()
-        self._end_round(group, seat)
+        self._supervisor.end_round(
+            self._link.orders.grace_seconds if self.num_nodes_waiting() else _UNORDERED_STOP_SECONDS
+        )
         self._link.report(failure=group.first_failure(), resumed=group.resumed())
         return False
 
@@ -168,9 +134,7 @@ class ManagedHandler(RendezvousHandler):
         if orders.drain or leaving:
             group.drain()
         if group.finished():
-            self._link.report(phase=Phase.FINISHED, trained=group.trained(), **self._lasting_news())
-        if self._settings.strategy == "InPlace" and group.resumed() is Resumed.STEP and not group.uses_library():
-            self._tell(_NO_LIBRARY)
+            self._link.report(phase=Phase.FINISHED, trained=group.trained(), **self._supervisor.news())
         self._link.report(
             failure=group.first_failure(),
             unreachable=self._reachability.unreachable(seat.round, orders.contacts),
@@ -178,53 +142,11 @@ class ManagedHandler(RendezvousHandler):
             holds_work=group.holds_work(),
             wants_drain=leaving,
             paused=group.is_paused(),
-            **self._lasting_news(),
+            **self._supervisor.news(),
         )
         self._link.idle_seconds = group.idle_seconds() if orders.watch_progress else 0.0
         if orders.send_stacks and self._link.state.stacks is None:
             self._link.report(stacks=group.stacks())
-
-    def _lasting_news(self) -> dict[str, Any]:
-        group = self._group
-        return {
-            "in_place": group is not None and group.is_in_place(),
-            "standing_by": group.is_standing_by() if group else self._could_not_prepare,
-            "last_save": (group and group.last_save()) or self._link.state.last_save,
-            "notes": list(dict.fromkeys([*self._notes, *(group.notes() if group else [])]))[-_NOTES_KEPT:],
-        }
-
-    def _tell(self, note: Note) -> None:
-        if note not in self._notes:
-            self._notes.append(note)
-            say(note.message)
-
-    def _must_start_cold(self, group: Group) -> bool:
-        if (why := group.why_not_warm()) and self._forks:
-            self._forks.give_up(why)
-        return bool(why)
-
-    def _end_round(self, group: Group, seat: Seat) -> None:
-        """Keeps the processes if they can leave their process group, and stops them otherwise."""
-        orders = self._link.orders
-        deadline = time.monotonic() + orders.drain_seconds
-        if seat.round >= orders.keep_from and group.is_in_place():
-            group.tell(ended=seat.round)
-            patience = max(deadline, time.monotonic() + _RELEASE_SECONDS)
-            self._wait_while(lambda: group.is_in_place() and not group.is_standing_by(), patience)
-            if group.is_standing_by():
-                return
-        self._stop(group, orders.grace_seconds if self.num_nodes_waiting() else _UNORDERED_STOP_SECONDS, deadline)
-
-    def _stop(self, group: Group, grace_seconds: float, deadline: float | None = None) -> None:
-        deadline = deadline or time.monotonic() + self._link.orders.drain_seconds
-        if group.is_saving() and time.monotonic() < deadline:
-            group.tell(ended=group.round, save=True)  # for a save that was put off until after the swap
-            self._wait_while(group.is_saving, deadline)
-        if group.why_not_warm():  # its peers hear of the round's end from the coordinator before they miss it
-            self._link.report(ended=group.round)
-        group.stop(grace_seconds, self._signal or signal.SIGTERM)
-        self._link.report(**self._lasting_news())
-        self._group = None
 
     def _is_asked_to_leave(self) -> bool:
         """The second case covers a shell that keeps the kubelet's SIGTERM to itself."""
@@ -247,16 +169,11 @@ class ManagedHandler(RendezvousHandler):
             raise RendezvousClosedError(self._link.orders.note)
 
     def _leave(self) -> None:
-        if group := self._group:
+        if self._supervisor.group:
             self._link.report(phase=Phase.LEAVING)
-            # A script that has not begun its loop has no handler worth waiting for.
-            grace = float(self._settings.grace_seconds) if group.round else 0.0
-            self._stop(group, grace, self._leave_by if self._is_asked_to_leave() else None)
+            save_by = min(self._leave_by, time.monotonic() + self._link.orders.drain_seconds)
+            self._supervisor.stop(float(self._settings.grace_seconds), save_by, self._signal or signal.SIGTERM)
         self._link.report(phase=Phase.LEFT)
-
-    def _wait_while(self, condition: Callable[[], bool], deadline: float) -> None:
-        while condition() and time.monotonic() < deadline:
-            self._sleep()
 
     def _sleep(self) -> None:
         self._woken.wait(_POLL_SECONDS)

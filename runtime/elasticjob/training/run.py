@@ -46,6 +46,7 @@ class Run:
         self._device = optimizer.param_groups[0]["params"][0].device
         self._team: Team | None = None
         self._membership: Membership | None = None
+        self._saved_step = 0
         self._has_state = self._must_pause = self._is_broken = False
         check_loadable(self._state.tree())
 
@@ -71,13 +72,12 @@ class Run:
         sampler = loader if isinstance(loader, Sampler) else getattr(loader, "batch_sampler", None)
         if not isinstance(sampler, Sampler):
             raise TypeError("run.steps needs DataLoader(dataset, batch_sampler=elasticjob.Sampler(...))")
-        return self._steps(
-            loader, sampler, math.inf if until is None else until, math.inf if epochs is None else epochs
-        )
+        last_step, last_epoch = (math.inf if limit is None else limit for limit in (until, epochs))
+        return self._steps(loader, sampler, last_step, last_epoch)
 
     def save(self) -> None:
         """Begins a save of the last step. Call it on every rank, after the optimizer has stepped."""
-        team = self._joined()
+        team, self._saved_step = self._joined(), self.step
         if self._saver and self._wrapping.is_sharded:
             self._saver.save_sharded(self._state.tree(), team)
         elif team.rank == 0:
@@ -175,7 +175,7 @@ class Run:
 
     def _finish(self) -> None:
         if self._saver:
-            if self._link.state.stepped:
+            if self.step != self._saved_step:
                 self.save()
             self._saver.finish()
 
@@ -212,6 +212,7 @@ class Run:
             checkpoint = folder and resuming.newest_whole(team, folder, self._link)
             if checkpoint and (team.rank == 0 or self._wrapping.is_sharded):
                 state.restore_from(checkpoint)
+                self._saved_step = state.step
             steps[0] = 0
             if team.rank == 0 and not folder and self._link.is_managed:
                 self._link.warn("NoCheckpointDir", "The job has no checkpointDir, so a restart begins at step 0")

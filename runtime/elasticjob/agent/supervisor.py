@@ -1,0 +1,121 @@
+"""Decides what becomes of a pod's processes between rounds: they are kept, stopped, or started ahead."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+from elasticjob.agent.group import Group
+from elasticjob.agent.link import Link
+from elasticjob.agent.log import say
+from elasticjob.protocol import Note, Resumed, Seat
+from elasticjob.settings import WorkerSettings
+from elasticjob.torch_internals import TorchAgent
+from elasticjob.warm.client import ForkServer
+
+_RELEASE_SECONDS = 1.0  # for processes to leave their group, even with no drainSeconds left
+_NOTES_KEPT = 8
+_NO_LIBRARY = Note(
+    "NotInPlace",
+    "The script trains without elasticjob.Run, which InPlace needs, so it restarts at each resize as with WarmRestart",
+)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        agent: TorchAgent,
+        settings: WorkerSettings,
+        link: Link,
+        wake: Callable[[], None],
+        sleep: Callable[[], None],
+    ) -> None:
+        self.group: Group | None = None
+        self._agent, self._settings, self._link, self._wake, self._sleep = agent, settings, link, wake, sleep
+        self._notes: list[Note] = []
+        self._could_not_prepare = False
+        self._forks: ForkServer | None = None
+        if settings.strategy != "Restart":
+            preload = list(filter(None, settings.preload.split(",")))
+            self._forks = ForkServer(agent.command(), agent.environment(), preload, self._tell, wake)
+
+    def is_warming(self) -> bool:
+        """A newcomer waits for its fork server. A member that has lost its own starts cold instead."""
+        return self._forks is not None and self._forks.is_warming and self._link.state.seat is None
+
+    def news(self) -> dict[str, Any]:
+        """The fields of the agent's state that are not about one round."""
+        group = self.group
+        is_ordinary = group is not None and group.resumed() is Resumed.STEP and not group.uses_library()
+        if is_ordinary and self._settings.strategy == "InPlace":
+            self._tell(_NO_LIBRARY)
+        return {
+            "in_place": group is not None and group.is_in_place(),
+            "standing_by": group.is_standing_by() if group else self._could_not_prepare,
+            "last_save": (group and group.last_save()) or self._link.state.last_save,
+            "notes": list(dict.fromkeys([*self._notes, *(group.notes() if group else [])]))[-_NOTES_KEPT:],
+        }
+
+    def stand_by(self, ended: int) -> None:
+        """While there is no round, looks after processes that will enter the next one in place."""
+        orders, group = self._link.orders, self.group
+        if group and (0 < group.round < orders.keep_from or group.has_lost_a_process() or self.must_start_cold()):
+            # What goes wrong ahead of a round is nobody's fault yet. If it recurs in the round, it is counted there.
+            self._could_not_prepare = group.round == 0 and group.has_lost_a_process()
+            self.stop(orders.grace_seconds, time.monotonic() + orders.drain_seconds)
+        elif group:
+            group.tell(ended=ended, save=orders.save)
+        if self.group is None and orders.prepare and not (orders.seat or self._could_not_prepare or self.is_warming()):
+            procs = self._link.state.procs
+            # No rank is known yet. These are not 0, so that the script does not take itself for the first.
+            self.enter(Seat(0, 1, 2, procs, 2 * procs, self._settings.address, 0))
+
+    def enter(self, seat: Seat) -> Group:
+        self._could_not_prepare = False
+        if self.group:
+            self.group.take(seat)
+        else:
+            self.group = Group(self._agent, seat, self._forks, self._settings.checkpoint_dir, self._wake)
+        return self.group
+
+    def must_start_cold(self) -> bool:
+        why = self.group.why_not_warm() if self.group else ""
+        if why and self._forks:
+            self._forks.give_up(why)
+        return bool(why)
+
+    def end_round(self, grace_seconds: float) -> None:
+        """Keeps the processes if they can leave their process group, and stops them otherwise."""
+        orders, group = self._link.orders, self.group
+        deadline = time.monotonic() + orders.drain_seconds
+        if group and group.round >= orders.keep_from and group.is_in_place():
+            group.tell(ended=group.round)
+            patience = max(deadline, time.monotonic() + _RELEASE_SECONDS)
+            self._wait_while(lambda: group.is_in_place() and not group.is_standing_by(), patience)
+            if group.is_standing_by():
+                return
+        self.stop(grace_seconds, deadline)
+
+    def stop(self, grace_seconds: float, save_by: float, stop_signal: signal.Signals = signal.SIGTERM) -> None:
+        if not (group := self.group):
+            return
+        if group.is_saving() and time.monotonic() < save_by:
+            group.tell(ended=group.round, save=True)  # for a save that was put off until after the swap
+            self._wait_while(group.is_saving, save_by)
+        if group.why_not_warm():  # so that the round has ended before its peers miss it
+            self._link.report(ended=group.round)
+        # A script that has been in no round has nothing to save on its way out.
+        group.stop(grace_seconds if group.round else 0.0, stop_signal)
+        self._link.report(**self.news())
+        self.group = None
+
+    def _tell(self, note: Note) -> None:
+        if note not in self._notes:
+            self._notes.append(note)
+            say(note.message)
+
+    def _wait_while(self, condition: Callable[[], bool], deadline: float) -> None:
+        while condition() and time.monotonic() < deadline:
+            self._sleep()
