@@ -158,20 +158,17 @@ def test_survivors_below_the_minimum_save_what_they_hold(new_job):
     assert saved["step"] == min(line["step"] for line in job.lines("step", pod=second, rank=0)) - 1
 
 
-@pytest.mark.parametrize(
-    ("command", "why"),
-    [(["/job/steps.py", "--model"], "without elasticjob.Run"), (["/job/learn.py", "--ddp"], "its own process group")],
-    ids=["no-library", "own-group"],
-)
-def test_in_place_restarts_a_script_that_cannot(new_job, command, why):
+@pytest.mark.parametrize("command", [["/job/steps.py"], ["/job/learn.py", "--ddp"]], ids=["no-library", "own-group"])
+def test_in_place_restarts_a_script_that_cannot(new_job, command):
     settings = merged(library("InPlace"), {"container": {"command": ["torchrun", *command]}})
     job = new_job(minReplicas=1, **settings).apply()
     job.trains(2)
-    assert why in job.event("NotInPlace")["message"]
+    assert "elasticjob.Run, and leaves the process group to it" in job.event("NotInPlace")["message"]
     job.scale(1)
     job.trains(1)
     job.assert_free()
     assert len(job.events("NotInPlace")) == 1
+    assert starts_by_pod(job)[job.trains(1)[0]] == 2
 
 
 def test_in_place_with_several_processes_a_new_coordinator_and_a_hang(new_job):

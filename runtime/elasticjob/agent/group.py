@@ -77,6 +77,9 @@ class Group:
     def uses_library(self) -> bool:
         return any(process.trainer.has_spoken for process in self._processes)
 
+    def trains_by_itself(self) -> bool:
+        return any(process.trains_by_itself() for process in self._processes)
+
     def is_in_place(self) -> bool:
         """Whether every process lives, and can enter another round."""
         able = [state for state in self._trainers() if state.in_place]

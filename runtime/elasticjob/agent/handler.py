@@ -123,9 +123,8 @@ class ManagedHandler(RendezvousHandler):
                 break
             self._sleep()
         self._exit_if_told()
-        self._supervisor.end_round(
-            self._link.orders.grace_seconds if self.num_nodes_waiting() else _UNORDERED_STOP_SECONDS
-        )
+        grace = self._link.orders.grace_seconds if self.num_nodes_waiting() else _UNORDERED_STOP_SECONDS
+        self._supervisor.end_round(grace)
         self._link.report(failure=group.first_failure(), resumed=group.resumed())
         return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import json
+import math
 import os
 import re
 import signal
@@ -74,6 +75,7 @@ class Process:
         self._on_change = on_change
         self._round = 0
         self._resumed = Resumed.NOT_YET
+        self._resumed_at = math.inf
         self._raised: tuple[float, str] | None = None
         self._exited_at: float | None = None
         self._python_pid: int | None = None
@@ -97,6 +99,10 @@ class Process:
 
     def is_alive(self) -> bool:
         return self.child.returncode is None
+
+    def trains_by_itself(self) -> bool:
+        """The library says that it is in place before it trains, but on another line, which may be read later."""
+        return not self.trainer.was_in_place and time.monotonic() > self._resumed_at + 1.0
 
     def resumed(self) -> Resumed:
         if not self.trainer.has_spoken:
@@ -199,6 +205,8 @@ class Process:
             self._python_pid, self._raised = report["pid"], None
         self.trained = report.get("trained", self.trained)
         self.why_not_warm = report.get("cold", self.why_not_warm)
-        self._resumed = max(self._resumed, Resumed(report.get("resumed", 0)))
+        if "resumed" in report:
+            self._resumed = max(self._resumed, Resumed(report["resumed"]))
+            self._resumed_at = min(self._resumed_at, time.monotonic())
         self.progress_at = time.monotonic()
         self._on_change()

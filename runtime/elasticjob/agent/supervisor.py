@@ -10,16 +10,17 @@ from typing import Any
 from elasticjob.agent.group import Group
 from elasticjob.agent.link import Link
 from elasticjob.agent.log import say
-from elasticjob.protocol import Note, Resumed, Seat
+from elasticjob.protocol import Note, Seat
 from elasticjob.settings import WorkerSettings
 from elasticjob.torch_internals import TorchAgent
 from elasticjob.warm.client import ForkServer
 
 _RELEASE_SECONDS = 1.0  # for processes to leave their group, even with no drainSeconds left
 _NOTES_KEPT = 8
-_NO_LIBRARY = Note(
+_NOT_IN_PLACE = Note(
     "NotInPlace",
-    "The script trains without elasticjob.Run, which InPlace needs, so it restarts at each resize as with WarmRestart",
+    "InPlace needs a script that trains with elasticjob.Run, and leaves the process group to it. This one cannot "
+    "resize in place, so it restarts at each resize, as with WarmRestart",
 )
 
 
@@ -48,9 +49,8 @@ class Supervisor:
     def news(self) -> dict[str, Any]:
         """The fields of the agent's state that are not about one round."""
         group = self.group
-        is_ordinary = group is not None and group.resumed() is Resumed.STEP and not group.uses_library()
-        if is_ordinary and self._settings.strategy == "InPlace":
-            self._tell(_NO_LIBRARY)
+        if self._settings.strategy == "InPlace" and group and group.trains_by_itself():
+            self._tell(_NOT_IN_PLACE)
         return {
             "in_place": group is not None and group.is_in_place(),
             "standing_by": group.is_standing_by() if group else self._could_not_prepare,

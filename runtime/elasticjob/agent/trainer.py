@@ -14,7 +14,7 @@ from elasticjob.protocol import TrainerOrders, TrainerState
 class Trainer:
     def __init__(self, connection: socket.socket, on_change: Callable[[], None]) -> None:
         self.state = TrainerState()
-        self.has_spoken = False
+        self.has_spoken = self.was_in_place = False
         self._connection = connection
         self._on_change = on_change
         self._orders: TrainerOrders | None = None
@@ -37,6 +37,7 @@ class Trainer:
         with self._connection, lines, contextlib.suppress(OSError, wire.ProtocolError):
             for line in lines:
                 self.state, self.has_spoken = wire.decode(line, TrainerState), True
+                self.was_in_place |= self.state.in_place
                 if self.state == TrainerState():  # a shell may run one program after another on this line
                     self._send_orders()
                 self._on_change()

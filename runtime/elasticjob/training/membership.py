@@ -21,16 +21,12 @@ from elasticjob.training.team import GroupBroke
 
 
 def can_resize_in_place(link: AgentLink, device: torch.device) -> bool:
-    """Says why not, if the job asks for it."""
-    if not link.is_managed or os.environ.get(variable("strategy")) != "InPlace":
+    """If the job asks for it in vain, the agent tells the job's owner."""
+    if not link.is_managed or os.environ.get(variable("strategy")) != "InPlace" or dist.is_initialized():
         return False
-    if dist.is_initialized():
-        why = "The script makes its own process group. Leave that, and DDP, to elasticjob.Run"
-    elif device.type not in ("cpu", "cuda") or (device.type == "cuda" and not torch_internals.can_abort_nccl()):
-        why = "InPlace needs a model on the CPU, or on CUDA with torch 2.6 or later"
-    else:
+    if device.type == "cpu" or (device.type == "cuda" and torch_internals.can_abort_nccl()):
         return True
-    link.warn("NotInPlace", f"{why}. Until then it restarts at each resize, as with WarmRestart")
+    link.warn("NotInPlace", "InPlace needs a model on the CPU, or on CUDA with torch 2.6 or later")
     return False
 
 
