@@ -4,25 +4,11 @@ import collections
 import random
 
 import pytest
-import torch
 
-import elasticjob
 from tests.support.commands import library, old_torch
 from tests.support.job import merged
-from tests.support.reference import weights_after
+from tests.support.reference import finish_and_compare
 from tests.support.waiting import wait_for
-
-
-def finish_and_compare(job):
-    """With a run in one process, which was never resized."""
-    last = max(line["step"] for line in job.lines("step")) + 10
-    (job.folder / "partial").write_text(str(last))
-    (job.folder / "partial").rename(job.folder / "last-step")
-    job.reaches("Succeeded")
-    saved = elasticjob.load(job.folder / "saves")
-    assert saved["step"] == job.status["lastCheckpoint"]["step"] == last
-    torch.testing.assert_close(saved["model"], weights_after(last), rtol=1e-4, atol=1e-5)
-    assert len({line["weights"] for line in job.lines("end")}) == 1
 
 
 def assert_no_step_was_lost_or_repeated(job):

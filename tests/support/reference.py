@@ -4,13 +4,13 @@ import itertools
 
 import torch
 
-from elasticjob import Sampler
+import elasticjob
 from elasticjob.training.sampler import Position
 from tests.scripts.control import make_data, make_training
 
 
 def global_batches(samples, size, seed=0):
-    sampler = Sampler(samples, size, seed=seed)
+    sampler = elasticjob.Sampler(samples, size, seed=seed)
     for epoch in itertools.count():
         sampler.seek(Position(epoch), 0, 1)
         yield from sampler
@@ -26,3 +26,15 @@ def weights_after(steps):
         optimizer.step()
         scheduler.step()
     return model.state_dict()
+
+
+def finish_and_compare(job):
+    """Ends a job that runs learn.py, and checks what it has saved against a run that was never resized."""
+    last = max(line["step"] for line in job.lines("step")) + 10
+    (job.folder / "partial").write_text(str(last))
+    (job.folder / "partial").rename(job.folder / "last-step")
+    job.reaches("Succeeded")
+    saved = elasticjob.load(job.folder / "saves")
+    assert saved["step"] == job.status["lastCheckpoint"]["step"] == last
+    torch.testing.assert_close(saved["model"], weights_after(last), rtol=1e-4, atol=1e-5)
+    assert len({line["weights"] for line in job.lines("end")}) == 1

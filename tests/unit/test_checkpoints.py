@@ -223,3 +223,15 @@ def test_a_trainer_checkpoint_is_whole_once_its_state_and_every_archive_are(tmp_
     assert is_whole(tmp_path)
     os.truncate(tmp_path / "rng_state_1.pth", 100)
     assert not is_whole(tmp_path)
+
+
+def test_folders_as_people_name_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    train("~/my runs/größe 1/", 1)
+    (tmp_path / "my runs/größe 1/step-1.txt").write_text("notes")
+    assert train(tmp_path / "my runs/größe 1", 2, keep=1)[1] == [2]
+    assert (tmp_path / "my runs/größe 1/step-1.txt").exists()
+    with pytest.raises(ValueError, match="need a folder"):
+        train("s3://bucket/run", 1)
+    with pytest.raises(elasticjob.CheckpointError, match="cannot be written"):
+        train(tmp_path / "my runs/größe 1/step-1.txt", 1)

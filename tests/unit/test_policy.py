@@ -129,6 +129,14 @@ def test_a_closure_waits_for_the_closer_and_names_no_victim():
     assert (plan.intent.reopen, closed.by, closed.reason, plan.status.restarts) == (1, None, "Unknown", 0)
 
 
+def test_of_pods_that_end_together_the_one_with_its_own_error_is_blamed():
+    job = Passes([0, 1], handler="C10d")
+    for index, error in enumerate(["RuntimeError: Connection closed by peer", "ValueError: the loss is NaN"]):
+        job.put(index, finished=True, termination=Termination("trainer", 1, message=error))
+    status = job.again().status
+    assert (status.last_failure.pod, status.restarts) == ("demo-worker-1", 1)
+
+
 def test_one_stock_pod_that_exits_0_is_no_success():
     job = Passes([0, 1], handler="C10d")
     job.put(1, finished=True, termination=Termination("trainer", 0))

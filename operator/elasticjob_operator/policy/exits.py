@@ -28,9 +28,10 @@ def judge_exits(draft: Draft) -> None:
     if draft.view is None or closing.is_pending(draft) or success.is_finishing(draft):
         return
     excuses = {}
-    for pod in draft.wanted_workers():
-        if not pod.may_run:
-            excuses[pod.index] = _judge(draft, draft.view, pod)
+    ended = [(closing.last_words(draft, pod), pod) for pod in draft.wanted_workers() if not pod.may_run]
+    # The first that is judged takes the blame for its round, so pods that only lost a peer come last.
+    for words, pod in sorted(ended, key=lambda pair: pair[0].is_echo):
+        excuses[pod.index] = _judge(draft, draft.view, pod, words)
         if draft.finished:
             return
     _let_go(draft, excuses)
@@ -69,9 +70,8 @@ def _disruption(draft: Draft, pod: Pod | None) -> str:
     return ""
 
 
-def _judge(draft: Draft, view: View, pod: Pod) -> str:
+def _judge(draft: Draft, view: View, pod: Pod, words: LastWords) -> str:
     """Deals with a fault, or says why the pod's end was none."""
-    words = closing.last_words(draft, pod)
     if words.ending in _BLAMELESS:
         return _BLAMELESS[words.ending]
     if _lost_a_peer_while_joining(draft, words):

@@ -14,7 +14,7 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 FORMAT = 1
@@ -101,7 +101,9 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str], keep: int = 3) -> None:
         if keep < 1:
             raise ValueError(f"keep must be at least 1, not {keep}")
-        self.path, self._keep = Path(path).absolute(), keep
+        if "://" in os.fspath(path):
+            raise ValueError(f"checkpoints need a folder, such as a mounted volume, not {path}")
+        self.path, self._keep = Path(path).expanduser().absolute(), keep
 
     def path_of(self, step: int) -> Path:
         return self.path / f"step-{step:09d}"
@@ -114,18 +116,19 @@ class Folder:
         names = os.listdir(self.path) if self.path.is_dir() else []  # noqa: PTH208
         return sorted((int(match[1]) for match in map(_WHOLE.fullmatch, names) if match), reverse=True)
 
-    @contextlib.contextmanager
-    def marked(self, tag: int) -> Iterator[None]:
-        """Holds a file there for other pods to look for, which also proves that we can write."""
+    def leave_mark(self, tag: int) -> bool:
+        """A file for other pods to look for, which also proves that we may write. False if the disk is full."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._mark(tag).touch()
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                return False
             raise CheckpointError(f"{self.path} cannot be written: {cause_of(error)}") from error
-        try:
-            yield
-        finally:
-            self._mark(tag).unlink(missing_ok=True)
+        return True
+
+    def remove_mark(self, tag: int) -> None:
+        self._mark(tag).unlink(missing_ok=True)
 
     def sees_mark(self, tag: int) -> bool:
         return self._mark(tag).exists()

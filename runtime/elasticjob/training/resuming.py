@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import secrets
@@ -26,9 +25,14 @@ def agree_on_tag(team: Team) -> int:
 
 def check_shared(team: Team, folder: Folder) -> None:
     """Otherwise the checkpoints would be out of reach as soon as another pod had rank 0."""
-    tag = secrets.randbits(62)
-    with folder.marked(tag) if team.rank == 0 else contextlib.nullcontext():
-        sees = team.gather(folder.sees_mark(team.gather(tag)[0][0]))
+    own_tag = secrets.randbits(62)
+    marked = team.rank == 0 and folder.leave_mark(own_tag)
+    try:
+        tag, is_there = team.gather(own_tag, marked)[0]
+        sees = team.gather(not is_there or folder.sees_mark(tag))  # a full disk is no reason to stop training
+    finally:
+        if marked:
+            folder.remove_mark(own_tag)
     if blind := [str(rank) for rank, (seen,) in enumerate(sees) if not seen]:
         raise CheckpointError(f"{folder.path} is not shared: rank {name_some(blind)} cannot see what rank 0 writes")
 

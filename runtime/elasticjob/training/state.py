@@ -95,6 +95,8 @@ def _load_whole(checkpoint: Path) -> Tree:
 
 def read_checkpoint(checkpoint: Path, make_room: Callable[[Key, torch.Tensor], torch.Tensor]) -> Tree:
     """A sharded tensor is an outline in the state file. `make_room` gives the tensor that its values are read into."""
+    if not (checkpoint / STATE_FILE).exists():
+        raise CheckpointError(f"{checkpoint} is from another model: elasticjob.Run did not write it")
     with (checkpoint / STATE_FILE).open("rb") as file:
         tree = read_tree(file)
     rooms: dict[str, torch.Tensor] = {}
