@@ -40,7 +40,9 @@ def test_f4_the_first_rank_is_blamed_once(new_job):
 
 @pytest.mark.parametrize("flag", ["--monitor-interval=5", "--tee=3", "--run-path"])
 def test_the_error_is_found_and_the_log_is_whole(new_job, flag):
-    job = new_job(replicas=1, failurePolicy={"maxRestarts": 0}, container={"command": ["torchrun", flag, SCRIPT]})
+    # With --run-path, Python does not look beside the script for its imports.
+    container = {"command": ["torchrun", flag, SCRIPT], "env": [{"name": "PYTHONPATH", "value": "/job"}]}
+    job = new_job(replicas=1, failurePolicy={"maxRestarts": 0}, container=container)
     job.order(0, "for line in range(20_000): print(f'<{line}>', file=sys.stderr)\nraise KeyError('lr')")
     job.apply().reaches("Failed")
     assert failure(job)["message"].endswith("KeyError: 'lr'")
