@@ -107,14 +107,25 @@ def test_the_stock_handler_outlives_a_frozen_member_and_its_store(new_job, clust
     cluster.signal(pod, "STOP")
     assert job.trains(1) == members[:1]
     cluster.signal(pod, "CONT")
-    assert job.trains(2) == members
-    job.assert_free(*members)
+    # It returns if gloo notices that its peer has gone. Otherwise it is replaced.
+    survivor, _ = members = job.trains(2)
+    assert survivor == job.lines("step", world=1)[0]["pod"]
+    job.assert_free(survivor)
 
     job.kubectl("delete", "pod", job.coordinator()["metadata"]["name"])
-    wait_for(lambda: job.lines("step", pod=f"{job.name}-worker-3"))
+    wait_for(lambda: job.lines("step")[-1]["pod"] not in members)
     assert not set(job.trains(2)) & set(members)
     assert job.resumed_without_loss()
     job.assert_free()
+
+
+def test_a_stock_member_that_stays_frozen_is_replaced(new_job):
+    job = new_job(rendezvous={"backend": "C10d", "heartbeatTimeoutSeconds": 2}).apply()
+    survivor, frozen = job.trains(2)
+    job.signal(frozen, "STOP")
+    assert f"{frozen} fell silent" in job.event("Disrupted")["message"]
+    assert job.trains(2) == [survivor, f"{job.name}-worker-2"]
+    job.assert_free(survivor)
 
 
 def test_f8_the_operator_is_away(new_job, cluster):

@@ -106,6 +106,14 @@ def test_survivors_of_a_silent_loss_are_made_to_regroup():
     assert (regrouped.complete, regrouped.wait_list) == (True, set())
 
 
+def test_a_dropped_member_that_never_returns_is_abandoned_unless_all_are_silent():
+    keeper = StockKeeper(0, lambda *_: 1)
+    keeper.step(gathering(A, B, complete=True), intent("ab", 1), 0)
+    for now, nodes, abandoned in [(10, [A], []), (29, [A], []), (31, [A], ["b"]), (32, [], []), (99, [], [])]:
+        keeper.step(gathering(*nodes, round=1), intent("ab", 1), now)
+        assert keeper.view(None).abandoned == abandoned
+
+
 def test_each_closure_is_reopened_only_on_the_operators_word():
     keeper, closed = StockKeeper(0, lambda *_: 1), gathering(A, closed=True)
     for serial in (1, 2):

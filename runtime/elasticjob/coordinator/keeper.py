@@ -10,7 +10,7 @@ from elasticjob.coordinator.chronicle import Chronicle
 from elasticjob.coordinator.current_round import Round, choose_contacts, seat_members
 from elasticjob.coordinator.inheritance import inherit_round
 from elasticjob.coordinator.peers import Peer
-from elasticjob.coordinator.rounds import Situation, next_round
+from elasticjob.coordinator.rounds import ABANDON_AFTER_TIMEOUTS, Situation, next_round
 from elasticjob.coordinator.stopwatch import Stopwatch
 from elasticjob.protocol import (
     AgentState,
@@ -31,7 +31,6 @@ from elasticjob.text import name_some
 
 _STALL_SECONDS = 1.0  # a longer gap between two steps means that we were not listening
 _VERDICT_PATIENCE_SECONDS = 10.0  # then a faulted round restarts without the operator
-_ABANDON_AFTER_TIMEOUTS = 5
 _FAULTS_KEPT = 20
 
 
@@ -264,7 +263,7 @@ class Keeper:
         current = self._round
         members = current.seats if current else {}
         running = current is not None and current.is_running
-        patience = _ABANDON_AFTER_TIMEOUTS * intent.heartbeat_timeout
+        patience = ABANDON_AFTER_TIMEOUTS * intent.heartbeat_timeout
 
         def is_abandoned(pod: str) -> bool:
             peer = self.peers.get(pod)

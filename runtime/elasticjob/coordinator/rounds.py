@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from elasticjob.protocol import Intent, Standing, Wait
 from elasticjob.text import count, name_some
 
+ABANDON_AFTER_TIMEOUTS = 5  # a pod that is silent for so many heartbeat timeouts is replaced
+
 
 @dataclass(frozen=True)
 class Situation:

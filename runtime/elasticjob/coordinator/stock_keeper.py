@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Callable
 
 from elasticjob.coordinator.chronicle import Chronicle
-from elasticjob.coordinator.rounds import Situation, next_round
+from elasticjob.coordinator.rounds import ABANDON_AFTER_TIMEOUTS, Situation, next_round
 from elasticjob.coordinator.stock_state import Node, StockState
 from elasticjob.protocol import Closure, Intent, Member, Standing, View, Wait
 
@@ -36,6 +36,8 @@ class StockKeeper:
         self._leavers: dict[str, float] = {}
         self._closure: Closure | None = None
         self._wait: Wait | None = None
+        self._missing_since: dict[str, float] = {}
+        self._abandoned: list[str] = []
 
     def step(self, state: StockState, intent: Intent, now: float) -> StockState:
         """Takes note of the state, and returns it as it should be."""
@@ -61,7 +63,17 @@ class StockKeeper:
         if not self._sizes_known:
             self._learn_sizes()
         self._chronicle.forget_all_but(intent)
+        self._find_abandoned(state, intent, now)
         self._state = state
+
+    def _find_abandoned(self, state: StockState, intent: Intent, now: float) -> None:
+        """An agent that was dropped for silence never learns of it, so if its processes hang it never returns."""
+        veterans = self._chronicle.veterans
+        beating = {self._pods[node] for node in state.heartbeats if node in self._pods}
+        missing = veterans - beating if veterans & beating and not state.closed else set()
+        self._missing_since = {pod: self._missing_since.get(pod, now) for pod in missing}
+        due = now - ABANDON_AFTER_TIMEOUTS * intent.heartbeat_timeout
+        self._abandoned = sorted(pod for pod, since in self._missing_since.items() if since < due)
 
     def note_written(self, state: StockState) -> None:
         """So that a closure which follows a reopening at once is seen as a new one."""
@@ -157,5 +169,6 @@ class StockKeeper:
             history=view.history if self._sizes_known else view.history[:-1],
             waiting=sorted(self._pods[node] for node in queued if node in self._pods),
             wait=problem or self._wait,
+            abandoned=self._abandoned,
             closure=self._closure,
         )
