@@ -36,7 +36,7 @@ def test_the_closed_rendezvous_example(new_job):
     )
 
 
-def resized_and_not(new_job, tmp_path, name, *arguments, launcher=(sys.executable,)):
+def resized_and_not(new_job, tmp_path, name, *arguments, launcher=(sys.executable,), unfinished=None):
     """Runs an example twice: as a job of 3 pods, then 2, then 3 again, and in one process with no operator."""
     job = new_job(name)
     manifest = yaml.safe_load((ROOT / f"examples/{name}/job.yaml").read_text())
@@ -45,6 +45,9 @@ def resized_and_not(new_job, tmp_path, name, *arguments, launcher=(sys.executabl
     # A spare is ready at once, so both resizes come long before the end.
     changes = {"replicas": 3, "checkpointDir": f"/checkpoints/{job.folder.name}", "resize": {"allowedSizes": [3]}}
     job.manifest = merged(manifest, {"spec": changes})
+    if unfinished:
+        (job.folder / unfinished).mkdir()
+        (job.folder / unfinished / "config.json").write_text("{}")
     job.apply()
     for rounds, size in enumerate((2, 3), 1):
         job.pauses(rounds, seconds=180)
@@ -54,7 +57,8 @@ def resized_and_not(new_job, tmp_path, name, *arguments, launcher=(sys.executabl
         *(("Started", 3), ("ScaledDown", 2), ("ScaledUp", 3))
     ]
     assert all(job.pauses(3))
-    assert [event["message"] for event in job.events() if event["type"] == "Warning"] == []
+    warnings = [event["reason"] for event in job.events() if event["type"] == "Warning"]
+    assert warnings == ["CheckpointDamaged"] * bool(unfinished)
 
     own = [argument.format(shared=job.cluster.checkpoints) for argument in arguments]
     quick = [] if name == "huggingface" else ["--step-seconds=0"]
@@ -87,7 +91,8 @@ def test_the_fsdp_example_resumes_at_other_sizes(new_job, tmp_path):
 
 
 def test_the_lightning_example_reaches_its_last_step(new_job, tmp_path):
-    job = resized_and_not(new_job, tmp_path, "lightning", "--epochs=10", launcher=plain_torchrun())
+    options = {"launcher": plain_torchrun(), "unfinished": "step-000000175"}
+    job = resized_and_not(new_job, tmp_path, "lightning", "--epochs=10", **options)
     last = "step-000000180/lightning.ckpt"
     resized, plain = (torch.load(folder / last, weights_only=True) for folder in (job.folder, tmp_path))
     assert resized["global_step"] == job.status["lastCheckpoint"]["step"] == 180
@@ -97,7 +102,8 @@ def test_the_lightning_example_reaches_its_last_step(new_job, tmp_path):
 def test_the_trainer_example_reaches_its_last_step(new_job, cluster, tmp_path):
     if not (cluster.checkpoints / "model/config.json").exists():
         pytest.skip("run tests/cluster/model")
-    job = resized_and_not(new_job, tmp_path, "huggingface", "--model={shared}/model", "--epochs=8")
+    arguments = "--model={shared}/model", "--epochs=8"
+    job = resized_and_not(new_job, tmp_path, "huggingface", *arguments, unfinished="checkpoint-75")
     assert job.status["lastCheckpoint"]["step"] == 80
     folders = [folder / "checkpoint-80" for folder in (job.folder, tmp_path)]
     logs = [json.loads((folder / "trainer_state.json").read_text())["log_history"] for folder in folders]
