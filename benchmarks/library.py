@@ -31,8 +31,11 @@ def steady_state(cluster, repeats):
 
 
 def _steps_per_second(job, world):
-    job.trains(world, steps=200)
-    lines = job.lines("step", rank=0)[-180:]
+    """Asleep, as between the kills: watching the log would take time from the job."""
+    job.trains(world, steps=20)
+    began = time.time()
+    time.sleep(15)
+    lines = [line for line in job.lines("step", rank=0) if line["time"] > began]
     return (lines[-1]["step"] - lines[0]["step"]) / (lines[-1]["time"] - lines[0]["time"])
 
 

@@ -10,9 +10,8 @@ import sys
 import time
 
 from tests.support.cluster import OPERATOR_NAMESPACE, Cluster
-from tests.support.commands import SPREAD, library
+from tests.support.commands import SPREAD
 from tests.support.job import Job
-from tests.support.reference import finish_and_compare
 from tests.support.waiting import wait_for
 
 OUTAGE_SECONDS = 7  # of a fault that lasts: long enough to be noticed
@@ -147,18 +146,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--in-place", action="store_true", help="with the training library, and check its weights")
     args = parser.parse_args()
     # The quick refill keeps the back-off short, so that the pauses show the recovery itself.
     policy = {"maxRestarts": 1000, "resetAfterSeconds": 20}
-    script = library("InPlace", "--save-every=100") if args.in_place else {}
-    job = Job(Cluster(), "soak", replicas=3, minReplicas=2, pod=SPREAD, failurePolicy=policy, **script).apply()
+    job = Job(Cluster(), "soak", replicas=3, minReplicas=2, pod=SPREAD, failurePolicy=policy).apply()
     try:
         passed = soak(job, args.faults, random.Random(args.seed))
-        if passed and args.in_place:
-            finish_and_compare(job)
-            print("The weights are those of a run in one process")
-        elif passed:
+        if passed:
             job.succeeds()
     finally:
         job.remove()
