@@ -1,0 +1,1 @@
+"""`kubectl elasticjob`, which runs on the user's machine."""

@@ -1,0 +1,1 @@
+"""Reads and writes YAML with the meaning that it has for kubectl."""
