@@ -3,8 +3,11 @@ BIN := .venv/bin
 VENV := .venv/installed
 CLUSTER := tests/cluster
 PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
+CLUSTER_TESTS := $(PYTEST) --durations 10 tests/api tests/e2e
+NONE_SELECTED := 5
+TORCHES := 2.1 2.3 2.4 2.6 2.8 2.14
 
-.PHONY: help demo test quick lint test-unit test-cluster cluster-up cluster-down generate lock bench soak simulate
+.PHONY: matrix help demo test quick lint test-unit test-cluster cluster-up cluster-down generate lock bench soak simulate
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -27,9 +30,15 @@ test-unit: $(VENV)
 	$(PYTEST) tests/unit
 
 test-cluster: cluster-up
-	$(CLUSTER)/old-torch
+	$(CLUSTER)/other-torch 2.6 $(firstword $(TORCHES)) $(lastword $(TORCHES))
+	$(CLUSTER)/debian-program etcd-server
 	$(CLUSTER)/model
-	$(CLUSTER)/run $(PYTEST) --durations 10 tests/api tests/e2e
+	$(CLUSTER)/run $(CLUSTER_TESTS) --numprocesses 3 -m 'not alone' || test $$? = $(NONE_SELECTED)
+	$(CLUSTER)/run $(CLUSTER_TESTS) -m alone || test $$? = $(NONE_SELECTED)
+
+matrix: cluster-up ## Grow, shrink, lose a pod and close the rendezvous on each release of torch
+	$(CLUSTER)/other-torch $(TORCHES)
+	TORCHES="$(TORCHES)" $(CLUSTER)/run $(PYTEST) --verbose tests/e2e/test_versions.py
 
 cluster-up: $(VENV) ## Start a 3-node cluster, with the images loaded and the chart installed
 	$(CLUSTER)/up

@@ -42,6 +42,16 @@ def namespace(cluster):
     cluster.request("DELETE", f"/api/v1/namespaces/{name['metadata']['name']}")
 
 
+@pytest.fixture
+def values(cluster):
+    """The chart's, which are put back after the test."""
+    from tests.support import chart
+
+    installed = chart.installed_values()
+    yield installed
+    chart.install(installed)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

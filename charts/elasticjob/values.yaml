@@ -22,6 +22,12 @@ networkPolicy:
   # The addresses of your nodes. Without them, the coordinator of a hostNetwork job admits everybody.
   nodeCIDRs: []
 
+torchElastic:
+  # Also run the jobs of the deprecated TorchElastic controller (elastic.pytorch.org/v1alpha1). Stop that one first.
+  enabled: false
+  # Set it to false where that controller's own CRD is still installed.
+  installCrd: true
+
 logLevel: info
 
 resources:

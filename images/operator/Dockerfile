@@ -10,6 +10,7 @@ RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir --no-d
 COPY pyproject.toml /source/
 COPY runtime /source/runtime
 COPY operator /source/operator
+COPY plugin /source/plugin
 RUN /opt/venv/bin/pip install --no-cache-dir --no-deps /source && /opt/venv/bin/pip uninstall -y setuptools pip
 
 FROM $BASE

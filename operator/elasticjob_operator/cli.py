@@ -25,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--own-namespace", default="elasticjob-system", metavar="NAME", help="where the operator's pod runs")
     add("--network-policy", action=argparse.BooleanOptionalAction, default=True, help="fence in each coordinator")
     add("--node-cidr", action="append", default=[], metavar="CIDR", help="where hostNetwork workers call from")
+    add("--torchelastic", action="store_true", help="also run the jobs of elastic.pytorch.org/v1alpha1")
     add("--health-port", type=int, metavar="PORT", help="serve /healthz")
     add("--log-level", default="info", choices=["debug", "info", "warning", "error"])
     add("--create-key", metavar="SECRET", help="only create this Secret with a random key, unless it exists")
@@ -40,7 +41,7 @@ async def _run(args: argparse.Namespace) -> None:
             await api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": key})
         else:
             config = Config(os.environ[KEY_VARIABLE], args.own_namespace, args.network_policy, tuple(args.node_cidr))
-            await operator.run(api, config, args.watch_namespace, args.health_port)
+            await operator.run(api, config, args.watch_namespace, args.health_port, args.torchelastic)
     finally:
         await api.close()
 

@@ -13,6 +13,7 @@ REVISION = 1  # within a version, for what an older coordinator would silently i
 DEFAULT_HEARTBEAT_TIMEOUT = 4.0
 DEFAULT_STOP_GRACE = 5.0
 SAVE_FAILED = "CheckpointFailed"  # the reason of a Note that is withdrawn once a save works again
+ETCD_UNREACHABLE, ETCD_WITHOUT_V2 = "EtcdUnreachable", "EtcdWithoutV2"  # reasons of a Wait
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class Exit(str, Enum):
 
 
 @dataclass(frozen=True)
+class Host:
+    address: str
+    procs: int
+
+
+@dataclass(frozen=True)
 class Seat:
     """One pod's place in one round: all that it needs to start its processes."""
 
@@ -60,6 +67,9 @@ class Seat:
     world_size: int
     master_address: str
     master_port: int
+    role_offset: int = 0  # from a process's rank in its role to its global rank
+    role_size: int = 0  # none means the whole world
+    hosts: list[Host] = field(default_factory=list)  # the round's pods in rank order, if the job asks for them
 
 
 @dataclass(frozen=True)
@@ -129,6 +139,7 @@ class AgentState:
     standing_by: bool = False  # and are waiting for one, or could not be started ahead
     last_save: Optional[Save] = None
     notes: list[Note] = field(default_factory=list)
+    role: str = ""
     seat: Optional[Seat] = None  # the last one it took; the fields below are about that round
     failure: Optional[Failure] = None
     stacks: Optional[list[Stack]] = None
@@ -174,6 +185,7 @@ class PodInfo:
     address: str = ""
     started: bool = True  # as far as its kubelet has said
     inherited: bool = False  # it was running under an earlier coordinator
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -207,6 +219,16 @@ class Intent:
     allowed_sizes: list[int] = field(default_factory=list)
     drain_seconds: float = 0.0
     stop_grace_seconds: float = DEFAULT_STOP_GRACE
+    groups: dict[str, int] = field(default_factory=dict)  # their sizes, in rank order; no count above includes them
+    list_hosts: bool = False
+
+    @property
+    def fixed(self) -> int:
+        return sum(self.groups.values())
+
+    @property
+    def full_size(self) -> int:
+        return self.fixed + self.fit(self.replicas)
 
     def fit(self, pods: int) -> int:
         """The largest round that so many pods can form."""

@@ -10,6 +10,11 @@ CONTROL_PORT = 29401
 MAX_PODS = 10_000
 MAX_PROCS = 4096  # in one pod
 TOKEN_VARIABLE = "ELASTICJOB_TOKEN"
+MISFIT_KEY = "elasticjob/misfit"  # in the c10d store: why the hook has left an agent its stock handler
+LIGHTNING_SETTINGS = (
+    'Give Trainer strategy="ddp", devices=int(os.environ["LOCAL_WORLD_SIZE"]) and '
+    'num_nodes=int(os.environ["GROUP_WORLD_SIZE"])'
+)
 
 _YEAR = 365 * 24 * 3600
 # The coordinator completes the stock handler's rounds, so the handler's own timers must never end one.
@@ -44,6 +49,12 @@ class WorkerSettings:
     strategy: str = "Restart"
     preload: str = ""  # separated by commas
     checkpoint_dir: str = ""
+    launcher: str = "InCommand"
+    role: str = ""
+    etcd_endpoint: str = ""
+    slurm_job: str = ""  # the job's name, if it wants SLURM's variables
+    cpus: str = "1"
+    gpus: str = "0"
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> WorkerSettings:
@@ -58,6 +69,8 @@ class CoordinatorSettings:
     listen_address: str = ""
     store_port: str = str(STORE_PORT)
     control_port: str = str(CONTROL_PORT)
+    etcd_endpoint: str = ""
+    expects_stock: str = ""
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> CoordinatorSettings:

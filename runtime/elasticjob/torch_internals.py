@@ -5,6 +5,7 @@ Torch is imported late: training processes load this module before the script ha
 
 from __future__ import annotations
 
+import base64
 import os
 import signal
 import socket
@@ -20,12 +21,30 @@ from elasticjob.text import last_lines
 STOCK_STATE_MODULE = "torch.distributed.elastic.rendezvous.dynamic_rendezvous"
 STOCK_STATE_CLASS, STOCK_NODE_CLASS = "_RendezvousState", "_NodeDesc"
 READY_BACKEND = "elasticjob"
+_AGENT_PARTS = [
+    *(
+        f"agent.server.local_elastic_agent:LocalElasticAgent.{method}"
+        for method in ("_invoke_run", "_rendezvous", "_initialize_workers", "_monitor_workers", "_shutdown")
+    ),
+    "agent.server.api:Worker",
+    "multiprocessing.api:SubprocessHandler._popen",
+    "multiprocessing.api:_terminate_process_handler",
+    "rendezvous:rendezvous_handler_registry._registry",
+]
 
 _ready_backends: dict[object, Any] = {}  # a group of a registered backend cannot count collectives, but its gloo can
 
 
 def stock_state_key(run_id: str) -> str:
     return f"torch.rendezvous.{run_id}"
+
+
+def etcd_state_key(run_id: str) -> str:
+    return f"/torch/elastic/rendezvous/{run_id}"
+
+
+def etcd_store_key(key: str) -> str:
+    return f"/torch/elastic/store/{base64.b64encode(key.encode()).decode()}"
 
 
 def stock_role_keys(run_id: str, stock_round: int, index: int) -> list[str]:
@@ -54,6 +73,17 @@ def count_processes(nproc_per_node: str) -> int:
     return int(determine_local_world_size(nproc_per_node))
 
 
+def launch_program(command: list[str]) -> None:
+    """As `torchrun --no-python` would, except that no word of the command is taken for a flag or a macro."""
+    from torch.distributed import run
+    from torch.distributed.elastic.utils.api import macros
+
+    arguments = run.parse_args(["--no-python", "program"])
+    arguments.training_script, *arguments.training_script_args = command
+    macros.substitute = lambda args, local_rank: args  # type: ignore[method-assign]
+    run.run(arguments)
+
+
 def collectives_started() -> int:
     """Over all of this process's groups."""
     try:
@@ -73,11 +103,13 @@ def has_built_a_graph() -> bool | None:
 def after_first_optimizer_step(optimizer_module: ModuleType, action: Callable[[], None]) -> None:
     """Leaves nothing behind. A public hook could not remove itself while torch goes through the hooks."""
     base = optimizer_module.Optimizer
-    original = base._optimizer_step_code  # a marker for the profiler, which torch calls after each step
+    original = getattr(base, "_optimizer_step_code", None)  # a marker for the profiler, called after each step
 
     def once(optimizer: object) -> None:
         base._optimizer_step_code = original
         action()
+        if original:
+            original(optimizer)
 
     base._optimizer_step_code = once
 
@@ -95,18 +127,26 @@ def is_listening(address: str, port: int) -> bool:
     return True
 
 
+def before_each_store(rendezvous_module: ModuleType, action: Callable[[str, int, int], None]) -> None:
+    """`action` gets the address, the port and the rank with which a process group is about to meet."""
+    create = getattr(rendezvous_module, "_create_c10d_store", None)
+
+    def act_and_create(address: str, port: int, rank: int, *args: object, **kwargs: object) -> object:
+        action(address, port, rank)
+        return create and create(address, port, rank, *args, **kwargs)
+
+    vars(rendezvous_module)["_create_c10d_store"] = act_and_create
+
+
 def connect_to_stores_without_backoff() -> None:
     """A rank that is ready a moment before rank 0 would sleep for up to a second before it tried the store again."""
-    rendezvous = sys.modules["torch.distributed.rendezvous"]
-    create = rendezvous._create_c10d_store
 
-    def create_promptly(address: str, port: int, rank: int, *args: object, **kwargs: object) -> object:
+    def wait_for_rank_zero(address: str, port: int, rank: int) -> None:
         deadline = time.monotonic() + 5
         while rank and time.monotonic() < deadline and not is_listening(address, port):
             time.sleep(0.005)
-        return create(address, port, rank, *args, **kwargs)
 
-    vars(rendezvous)["_create_c10d_store"] = create_promptly
+    before_each_store(sys.modules["torch.distributed.rendezvous"], wait_for_rank_zero)
 
 
 def init_default_group(store: Any, rank: int, world_size: int, gloo: Any, use_nccl: bool) -> None:
@@ -145,6 +185,20 @@ def abort_nccl() -> None:
     c10d = sys.modules["torch.distributed.distributed_c10d"]
     if c10d.is_initialized():
         c10d._abort_process_group()
+
+
+def missing_parts() -> list[str]:
+    """Of those that `install_handler` and `TorchAgent` rely on."""
+    import pkgutil
+
+    def is_there(part: str) -> bool:
+        try:
+            pkgutil.resolve_name(f"torch.distributed.elastic.{part}")
+        except (ImportError, AttributeError):
+            return False
+        return True
+
+    return [part.partition(":")[2] for part in _AGENT_PARTS if not is_there(part)]
 
 
 def install_handler(handler: Any, run: Callable[[TorchAgent], None], on_signal: Callable[[int, object], None]) -> None:
@@ -203,7 +257,10 @@ class TorchAgent:
 
         group, size = self._group, seat.world_size
         ranks = range(seat.first_rank, seat.first_rank + group.spec.local_world_size)
-        group.workers = [Worker(local, rank, rank, size, size) for local, rank in enumerate(ranks)]
+        group.workers = [
+            Worker(local, rank, rank - seat.role_offset, size, seat.role_size or size)
+            for local, rank in enumerate(ranks)
+        ]
         group.group_rank, group.group_world_size = seat.index, seat.pods
         # Older releases read the master from the store, and newer ones from the group.
         group.store = {"MASTER_ADDR": seat.master_address.encode(), "MASTER_PORT": str(seat.master_port).encode()}

@@ -32,6 +32,13 @@ WRONG = [
     ({"container": {"image": None}}, "containers[0].image", "Required"),
     ({"container": {"command": "torchrun train.py"}}, "containers[0].command", "must be of type array"),
     ({"template": {"metadata": {"annotations": {"elasticjob.dev/container": "x"}}}}, "spec.template", "no container"),
+    ({"groups": [{"name": "worker"}]}, "spec.groups[0].name", "are taken"),
+    ({"groups": [{"name": "Big_One"}]}, "spec.groups[0].name", "should match"),
+    ({"groups": [{"name": "a"}, {"name": "a"}]}, "spec.groups", "the same name"),
+    ({"groups": [{"name": "x" * 20}], "name": "x" * 40}, "spec.groups", "54 characters together"),
+    ({"rendezvous": {"backend": "Etcd"}}, "spec.rendezvous.endpoint", "is needed with backend Etcd"),
+    ({"rendezvous": {"backend": "Etcd", "endpoint": "<host>:<port>"}}, "spec.rendezvous.endpoint", "should match"),
+    ({"rendezvous": {"backend": "C10d"}, "slurmEnv": True}, "spec.slurmEnv", "needs the Managed backend"),
     ({"name": "x" * 49}, "metadata.name", "at most 48 characters"),
     ({"name": "my.job"}, "metadata.name", "no dots"),
     ({"name": "7b"}, "metadata.name", "start with a letter"),
@@ -45,7 +52,7 @@ def test_a_wrong_manifest_is_refused(cluster, changes, field, reason):
     assert reason in error
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*/*.yaml")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*/job.yaml")), ids=lambda path: path.parent.name)
 def test_examples_are_accepted_with_defaults(cluster, namespace, path):
     created = cluster.kubectl("-n", namespace, "create", "--dry-run=server", "-oyaml", "-f", path)
     spec = yaml.safe_load(created.stdout)["spec"]
@@ -65,6 +72,8 @@ def test_frozen_fields(new_job):
     assert "spec.resize.strategy" in refusal(resize={"strategy": "InPlace"})
     assert "spec.rendezvous.backend" in refusal(rendezvous={"backend": "C10d"})
     assert "spec.rendezvous.coordinator" in refusal(rendezvous={"coordinator": {"image": "other"}})
+    assert "spec.launcher" in refusal(launcher="Operator")
+    assert "spec.groups" in refusal(groups=[{"name": "late"}])
     undeclared = {"spec": {"hostname": "other"}}
     assert "only while the job is suspended" in refusal(template=undeclared)
     assert not refusal(replicas=5, minReplicas=1, rejoin={"policy": "Never"}, rendezvous={"onClosed": "Fail"})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.commands import WAIT_FOR_GO, by_worker, old_torch
+from tests.support.commands import WAIT_FOR_GO, by_worker, other_torch
 from tests.support.job import SCRIPT
 from tests.support.waiting import wait_for
 
@@ -57,7 +57,7 @@ def test_c2_an_agent_spends_its_restarts(new_job):
 
 @pytest.mark.parametrize("backend", ["C10d", "Managed"])
 def test_c3_torch_2_6_closes_on_sigterm(new_job, cluster, backend):
-    job = new_job(minReplicas=1, rendezvous={"backend": backend}, **old_torch(cluster, "2.6")).apply()
+    job = new_job(minReplicas=1, rendezvous={"backend": backend}, **other_torch(cluster, "2.6")).apply()
     survivor, leaver = job.trains(2)
     assert job.lines("start")[0]["torch"].startswith("2.6")
     job.scale(1)

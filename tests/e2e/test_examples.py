@@ -28,8 +28,7 @@ def test_the_demo_tells_its_story(new_job):
 
 
 def test_the_closed_rendezvous_example(new_job):
-    job = new_job("closed")
-    job.manifest = yaml.safe_load((ROOT / "examples/closed-rendezvous/job.yaml").read_text())
+    job = new_job("closed").from_example("closed-rendezvous/job.yaml")
     job.apply().reaches("Succeeded")
     assert job.event("RendezvousClosed")["message"].startswith(
         "closed-worker-0 closed the rendezvous when it timed out"

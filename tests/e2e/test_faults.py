@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.commands import old_torch
+from tests.support.commands import other_torch
 from tests.support.job import SCRIPT
 from tests.support.waiting import wait_for
 
@@ -149,10 +149,11 @@ def test_known_causes_are_named(new_job):
     job.trains(1)
 
 
-def test_a_command_that_fails_before_torchrun(new_job):
+def test_s7_a_command_without_a_launcher(new_job):
     job = new_job(replicas=3, failurePolicy={"maxRestarts": 1}, container={"command": ["python", SCRIPT]}).apply()
     job.reaches("Failed", reason="RestartsExhausted")
     assert failure(job)["reason"] == "NoLauncher"
+    assert "launcher: Operator" in failure(job)["advice"]
     assert len(job.events("NoLauncher")) == 1  # three pods failed together, for one restart
 
 
@@ -184,7 +185,7 @@ def test_s5_a_hang_names_the_odd_rank(new_job, stuck):
 
 @pytest.mark.parametrize("old", [False, True], ids=["newest", "oldest"])
 def test_a_slow_quiet_script_is_left_alone(new_job, cluster, old):
-    job = new_job(**(old_torch(cluster, "2.1") if old else {})).apply()
+    job = new_job(**(other_torch(cluster, "2.1") if old else {})).apply()
     job.trains(2)
     job.patch(failurePolicy={"hangTimeoutSeconds": 4})
     collectives = "for _ in range(5): time.sleep(2); dist.barrier()\n"

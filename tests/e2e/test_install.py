@@ -1,30 +1,13 @@
 """The chart and the plain manifest. These tests replace the cluster's operator, and put it back."""
 
-import json
-
 import pytest
 
+from tests.support.chart import CHART, helm, install
 from tests.support.cluster import OPERATOR_NAMESPACE, ROOT, run
 from tests.support.waiting import wait_for
 
-CHART = ROOT / "charts/elasticjob"
 MANIFEST = ROOT / "deploy/install.yaml"
 QUICK = {"replicas": 1, "container": {"command": ["torchrun", "--no-python", "true"]}}
-
-
-def helm(*arguments, **options):
-    return run("helm", "--namespace", OPERATOR_NAMESPACE, *arguments, **options)
-
-
-def install(values):
-    helm("upgrade", "--install", "elasticjob", CHART, "--wait", "--force-conflicts", "-f-", stdin=json.dumps(values))
-
-
-@pytest.fixture
-def values(cluster):
-    installed = json.loads(helm("get", "values", "elasticjob", "-ojson").stdout)
-    yield installed
-    install(installed)
 
 
 @pytest.mark.parametrize("setting", ["imgae.tag=1", "logLevel=loud", "watchNamespaces={Not_A_Name}"])
@@ -36,6 +19,7 @@ def test_the_plain_manifest_is_the_charts(cluster):
     assert run(ROOT / "scripts/render-manifest").stdout == MANIFEST.read_text(), "run make generate"
 
 
+@pytest.mark.alone
 def test_jobs_outlive_an_uninstall(new_job, cluster, values):
     job = new_job(minReplicas=1).apply()
     members = job.trains(2)
@@ -55,6 +39,7 @@ def test_jobs_outlive_an_uninstall(new_job, cluster, values):
         cluster.kubectl("-n", OPERATOR_NAMESPACE, "delete", kinds, "-l", "app.kubernetes.io/name=elasticjob")
 
 
+@pytest.mark.alone
 def test_some_namespaces_only(new_job, cluster, namespace, values):
     install({**values, "watchNamespaces": [namespace], "networkPolicy": {"enabled": False}})
     outside, inside = new_job("outside", **QUICK).apply(), new_job("inside", namespace=namespace, **QUICK).apply()

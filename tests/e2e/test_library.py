@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.support.commands import library, old_torch
+from tests.support.commands import library, other_torch
 from tests.support.job import merged
 from tests.support.reference import finish_and_compare
 from tests.support.waiting import wait_for
@@ -174,7 +174,7 @@ def test_in_place_with_several_processes_a_new_coordinator_and_a_hang(new_job):
 
 
 def test_in_place_on_the_oldest_torch(new_job, cluster):
-    settings = merged(library("InPlace"), old_torch(cluster, "2.1"))
+    settings = merged(library("InPlace"), other_torch(cluster, "2.1"))
     settings["container"]["command"][1] = "/job/learn.py"
     job = new_job(minReplicas=1, rendezvous={"heartbeatTimeoutSeconds": 2}, **settings).apply()
     frozen, survivor = job.trains(2)

@@ -4,12 +4,12 @@ import subprocess
 
 from elasticjob.protocol import Intent, PodInfo, Standing
 from elasticjob.settings import STOCK_HANDLER_OPTIONS
-from tests.support.commands import old_torch_prefix
+from tests.support.commands import other_torch_prefix
 from tests.support.loopback import Caller, free_port, running_coordinator
 
 
 def test_torch_2_1_keeps_a_stock_round(cluster):
-    programs, store_port = old_torch_prefix(cluster, "2.1") / "bin", free_port()
+    programs, store_port = other_torch_prefix(cluster, "2.1") / "bin", free_port()
     flags = {
         "nnodes": "1:9",
         "nproc-per-node": 3,

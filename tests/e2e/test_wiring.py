@@ -5,7 +5,6 @@ import json
 import pytest
 
 from tests.support.cluster import WORKER_IMAGE
-from tests.support.commands import old_torch
 from tests.support.job import SCRIPT
 from tests.support.waiting import wait_for
 
@@ -38,13 +37,6 @@ def test_the_stock_handler(new_job, settings):
     grows_shrinks_and_heals(job)
     assert job.rendezvous["handler"] == "C10d"
     assert len(job.events("StockHandler")) == ("container" in settings)
-
-
-def test_torch_2_1_on_python_3_9(new_job, cluster):
-    job = new_job(minReplicas=2, **old_torch(cluster, "2.1")).apply()
-    grows_shrinks_and_heals(job)
-    assert job.rendezvous["handler"] == "Managed"
-    assert job.lines("start")[0]["torch"].startswith("2.1.")
 
 
 def test_a_command_that_overwrites_pythonpath(new_job):

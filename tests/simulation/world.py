@@ -76,7 +76,9 @@ class World:
         assert status.phase != "Failed", "the job failed"
         if status.phase == "Succeeded":
             assert any(len(group.finished) == group.size for group in self.groups.values()), "a false success"
-        self.seen_names |= {self.job.worker_name(index) for index in before.ledger.unborn - status.ledger.unborn}
+        self.seen_names |= {
+            names.pod(self.job.name, names.WORKER, index) for index in before.ledger.unborn - status.ledger.unborn
+        }
         self.job = self.job.model_copy(update={"status": status})
 
     def create(self, role, index):

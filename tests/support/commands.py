@@ -23,16 +23,16 @@ def by_worker(cases):
     return {"command": ["sh", "-c", f"case $POD in {arms} esac; exec torchrun $flags {SCRIPT}"]}
 
 
-def old_torch_prefix(cluster, version):
+def other_torch_prefix(cluster, version):
     prefix = cluster.state / f"envs/torch-{version}"
     if not (prefix / "bin/torchrun").exists():
-        pytest.skip("run tests/cluster/old-torch")
+        pytest.skip(f"run tests/cluster/other-torch {version}")
     return prefix
 
 
-def old_torch(cluster, version):
-    """Settings for a job whose workers run an older release, from a folder of the host."""
-    prefix = old_torch_prefix(cluster, version)
+def other_torch(cluster, version):
+    """Settings for a job whose workers run another release, from a folder of the host."""
+    prefix = other_torch_prefix(cluster, version)
     return {
         "container": {
             "command": [f"{prefix}/bin/torchrun", SCRIPT],

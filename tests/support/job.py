@@ -7,6 +7,8 @@ import math
 import shutil
 import uuid
 
+import yaml
+
 from tests.support.cluster import ROOT, WORKER_IMAGE
 from tests.support.waiting import wait_for
 
@@ -95,6 +97,14 @@ class Script:
         times = [line["time"] for line in self.lines("step")]
         return max(later - earlier for earlier, later in itertools.pairwise(times) if since < later <= until)
 
+    def variables(self, world):
+        """Each rank's environment as of its next step."""
+        seen = len(self.lines("env"))
+        for rank in range(world):
+            self.order(rank, "log('env', env=dict(os.environ))")
+        wait_for(lambda: len(self.lines("env")) == seen + world, "every rank's environment")
+        return [line["env"] for line in sorted(self.lines("env")[seen:], key=lambda line: line["rank"])]
+
     def resumed_without_loss(self):
         """Whether the last start took up, to within the step in flight, where the steps before it had ended."""
         start, steps = self.lines("start")[-1], self.lines("step")
@@ -123,6 +133,11 @@ class Job(Script):
         self.manifest = manifest(name, namespace, **settings)
         if namespace == "default":
             self.mount(self.manifest["spec"]["template"]["spec"])
+
+    def from_example(self, path, **spec):
+        self.manifest = merged(yaml.safe_load((ROOT / "examples" / path).read_text()), {"spec": spec})
+        self.manifest["metadata"]["name"] = self.name
+        return self
 
     def kubectl(self, *arguments, **options):
         return self.cluster.kubectl("-n", self.namespace, *arguments, **options)
@@ -190,6 +205,9 @@ class Job(Script):
 
     def logs(self, pod):
         return self.kubectl("logs", pod, "-c", "trainer").stdout
+
+    def all_logs(self):
+        return self.kubectl("logs", "-l", f"elasticjob.dev/job={self.name}", "--tail=-1").stdout
 
     def events(self, reason=None):
         path = f"/api/v1/namespaces/{self.namespace}/events"

@@ -24,8 +24,8 @@ class Passes:
     def __init__(self, training, handler="Managed", **spec):
         self.job, self.now, self.logs, self.outage = make_job(**spec), NOW, {}, None
         self.pods, self.view = {}, None
-        for index in self.again().create_workers:
-            self.put(index)
+        for index, role in self.again().create_workers.items():
+            self.put(index, role=role)
         self.put(0, role="coordinator")
         members = [Member(f"demo-worker-{index}", 1) for index in training]
         history = [RoundRecord(1, NOW.timestamp(), "Started", "", len(members), len(members))]
@@ -69,9 +69,9 @@ def test_scale_down_takes_idle_pods_first_and_then_the_newest(training, replicas
 def test_never_replaces_nothing_but_still_scales():
     job = Passes([0, 1, 2], replicas=3, minReplicas=1, rejoin={"policy": "Never"})
     del job.pods["demo-worker-1"]
-    assert job.again().create_workers == []
+    assert job.again().create_workers == {}
     job.job.spec.replicas = 4
-    assert job.again().create_workers == [3]
+    assert job.again().create_workers == {3: "worker"}
 
 
 def test_backoff_doubles_up_to_a_minute():
@@ -97,7 +97,7 @@ def test_pods_of_one_round_that_die_at_different_times_count_once():
         job.put(index, finished=True, termination=Termination("trainer", 137, "OOMKilled"))
         plan = job.again(after=30)
     assert (plan.status.restarts, plan.status.last_failure.reason) == (1, "OutOfMemory")
-    assert (plan.create_workers, [pod.index for pod in plan.delete]) == ([2, 3], [0, 1])
+    assert (list(plan.create_workers), [pod.index for pod in plan.delete]) == ([2, 3], [0, 1])
 
 
 def test_a_template_that_changed_while_we_were_away_replaces_every_pod():
@@ -105,7 +105,7 @@ def test_a_template_that_changed_while_we_were_away_replaces_every_pod():
     job.job.spec.template.trainer.image = "new"
     plan = job.again()
     assert sorted(pod.name for pod in plan.delete) == sorted(job.pods)
-    assert (plan.status.ledger.unborn, plan.create_workers) == ({2, 3}, [])
+    assert (plan.status.ledger.unborn, plan.create_workers) == ({2, 3}, {})
 
 
 @pytest.mark.parametrize(("was_up", "replaced"), [(True, True), (False, False)])
@@ -123,7 +123,7 @@ def test_a_closure_waits_for_the_closer_and_names_no_victim():
     job.put(0, finished=True, termination=Termination("trainer", 1))
     job.logs["demo-worker-0"] = "torch.distributed.elastic.rendezvous.api.RendezvousClosedError"
     plan = job.again(closure=Closure(1), running=False)
-    assert (plan.intent.reopen, plan.delete, plan.create_workers) == (0, [], [])
+    assert (plan.intent.reopen, plan.delete, plan.create_workers) == (0, [], {})
     plan = job.again(after=15)
     closed = plan.status.rendezvous.last_closed
     assert (plan.intent.reopen, closed.by, closed.reason, plan.status.restarts) == (1, None, "Unknown", 0)
@@ -194,3 +194,47 @@ def test_a_checkpoint_folder_is_judged_by_its_innermost_mount(folder, why):
     )
     assert why in found
     assert bool(found) == bool(why)
+
+
+def test_policy_never_fails_a_job_whose_group_loses_a_pod():
+    job = Passes([1, 2], groups=[{"name": "lead"}], rejoin={"policy": "Never"})
+    del job.pods["demo-lead-0"]
+    events = [event.message for event in job.again().events]
+    assert events[0].startswith("demo-lead-0 was deleted")
+    assert events[1] == "Group lead has lost 1 pod, and rejoin.policy Never replaces none"
+
+
+TWO_GPUS = {"resources": {"limits": {"nvidia.com/gpu": "2"}}}
+PLAIN = {"command": ["python", "/data/torchrun-logs/train.py"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "phase", "warning"),
+    [
+        ({"nprocPerNode": 2, "container": TWO_GPUS}, "Pending", None),
+        ({"nprocPerNode": "3", "container": TWO_GPUS}, "Pending", "TooFewGpus"),
+        (
+            {"container": {**TWO_GPUS, "command": ["torchrun", "--nproc_per_node", "8", "a.py"]}},
+            "Pending",
+            "TooFewGpus",
+        ),
+        ({"nprocPerNode": 3, "launcher": "Operator", "container": {**TWO_GPUS, **PLAIN}}, "Failed", "TooFewGpus"),
+        ({"launcher": "Operator", "container": PLAIN}, "Pending", None),
+        (
+            {"launcher": "Operator", "container": {"command": ["sh", "-c", "cd /;/bin/torchrun a"]}},
+            "Failed",
+            "DoubleLaunch",
+        ),
+        ({"slurmEnv": True, "container": {"command": None, "args": ["a.py"]}}, "Failed", "NeedsCommand"),
+    ],
+)
+def test_mistakes_are_named_before_the_first_pod(settings, phase, warning):
+    plan = decide(make_job(**settings), Seen({}), NOW)
+    reasons = [c.reason for c in plan.status.conditions if c.type == "Failed"] or [
+        e.reason for e in plan.events if e.warning
+    ]
+    assert (plan.status.phase, reasons, bool(plan.create_workers)) == (
+        phase,
+        [warning] * bool(warning),
+        phase != "Failed",
+    )

@@ -4,10 +4,10 @@ import pytest
 
 from elasticjob.echoes import is_echo
 from elasticjob.protocol import Failure
+from elasticjob_operator.api.command import hook_can_load, rendezvous_flags
 from elasticjob_operator.api.template import Container
 from elasticjob_operator.controller.cache import PodCache
 from elasticjob_operator.policy.diagnosis import diagnose
-from elasticjob_operator.policy.launcher_flags import hook_can_load, rendezvous_flags
 from elasticjob_operator.policy.pods import parse_pod
 
 
@@ -64,7 +64,7 @@ def test_the_cache_never_goes_back():
 )
 def test_launcher_flags(command, args, flags, hooked):
     container = Container(name="trainer", image="image", command=command, args=args)
-    assert (rendezvous_flags(container), hook_can_load(container)) == (flags, hooked)
+    assert (rendezvous_flags(container), hook_can_load(container, "InCommand")) == (flags, hooked)
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elasticjob.coordinator.current_round import choose_contacts, seat_members
-from elasticjob.coordinator.peers import Peer
 from elasticjob.coordinator.rounds import Situation, next_round
+from elasticjob.coordinator.seating import choose_contacts, seat_members
 from elasticjob.protocol import AgentState, Intent, PodInfo, Standing
 
 NOW = 100.0
@@ -94,13 +93,13 @@ def test_no_timer_holds_up_a_regrouping_or_lasts_for_ever(case):
 
 
 def peers_with(procs):
-    return {f"pod-{i}": Peer(AgentState(f"ip-{i}", n, master_port=i + 1), 0, 0) for i, n in enumerate(procs)}
+    return {f"pod-{i}": AgentState(f"ip-{i}", n, master_port=i + 1) for i, n in enumerate(procs)}
 
 
 @given(st.lists(st.integers(1, 16), min_size=1, max_size=100))
 def test_ranks_are_unique_and_dense(procs):
     peers = peers_with(procs)
-    seats = seat_members(7, list(peers), peers).values()
+    seats = seat_members(7, peers, list_hosts=False).values()
     ranks = [seat.first_rank + local for seat, count in zip(seats, procs, strict=True) for local in range(count)]
     assert ranks == list(range(sum(procs)))
     assert [seat.index for seat in seats] == list(range(len(procs)))
@@ -110,6 +109,30 @@ def test_ranks_are_unique_and_dense(procs):
 @given(st.integers(1, 200))
 def test_reachability_costs_each_pod_at_most_three_connections_each_way(size):
     peers = peers_with([1] * size)
-    contacts = choose_contacts(list(peers), peers)
+    contacts = choose_contacts(peers)
     called = [contact.pod for of_pod in contacts.values() for contact in of_pod]
     assert {len(of_pod) for of_pod in contacts.values()} == {called.count(pod) for pod in peers} == {min(3, size - 1)}
+
+
+@given(st.permutations(list("aabwwww")), st.sets(st.integers(0, 6)), st.integers(0, 7))
+def test_groups_are_whole_and_come_first(roles, absent, survivors):
+    pods = {f"{role}{n}": PodInfo(Standing.STARTING, group=role.strip("w")) for n, role in enumerate(roles)}
+    present = [pod for n, pod in enumerate(pods) if n not in absent]
+    intent = Intent(pods, replicas=4, minimum=2, groups={"b": 1, "a": 2})
+    last = present[:survivors][::-1]
+    decision = next_round(intent, Situation(last=last, ready=dict.fromkeys(present, 0.0)), NOW)
+    letters = "".join(sorted((pod[0] for pod in present), key="baw".index))
+    if letters.startswith("baaww"):
+        assert decision == sorted(last + present[survivors:], key=lambda pod: "baw".index(pod[0]))
+    else:
+        assert decision.reason == "BelowMinimum"
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 16)), min_size=1, max_size=20))
+def test_each_role_has_dense_ranks_of_its_own(pods):
+    members = {str(n): AgentState("ip", procs, role=role) for n, (role, procs) in enumerate(pods)}
+    seats = seat_members(1, members, list_hosts=False)
+    for role in {role for role, _ in pods}:
+        own = [(seats[pod], state.procs) for pod, state in members.items() if state.role == role]
+        ranks = [seat.first_rank + local - seat.role_offset for seat, procs in own for local in range(procs)]
+        assert ranks == list(range(own[0][0].role_size))

@@ -50,3 +50,25 @@ def test_a_flood_is_cut(bad, chunk):
     with pytest.raises(ConnectionError):
         for _ in range(1000):
             bad.send(chunk)
+
+
+def test_a_trainer_and_100_pods_of_16_get_the_right_ranks():
+    pods = {f"worker-{n}": PodInfo(Standing.STARTING) for n in range(100)}
+    pods["trainer"] = PodInfo(Standing.STARTING, group="trainer")
+    procs = {pod: 1 if info.group else 16 for pod, info in pods.items()}
+    with running_coordinator() as (_, port):
+        callers = {pod: Caller(port, pod) for pod in ["", *pods]}
+        callers[""].send(Intent(pods, 100, 100, heartbeat_timeout=3600, groups={"trainer": 1}))
+        for pod, info in pods.items():
+            callers[pod].send(AgentState(pod, procs[pod], master_port=1, role=info.group or "worker"))
+        seats = {pod: callers[pod].until(lambda orders: orders.seat).seat for pod in pods}
+        for caller in callers.values():
+            caller.close()
+    ranks = {
+        seat.first_rank + n: seat.first_rank + n - seat.role_offset
+        for p, seat in seats.items()
+        for n in range(procs[p])
+    }
+    assert ranks == {0: 0} | {rank: rank - 1 for rank in range(1, 1601)}
+    assert seats["trainer"].first_rank == 0
+    assert {(seat.world_size, seat.master_address) for seat in seats.values()} == {(1601, "trainer")}

@@ -1,23 +1,33 @@
 """The coordinator's turns at a real TCPStore."""
 
 import datetime
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from torch.distributed import TCPStore
 
 from elasticjob import torch_internals
 from elasticjob.coordinator import stock_state
+from elasticjob.coordinator.stock_side import StockSide
 from elasticjob.coordinator.store import Store
 from elasticjob.protocol import Intent, PodInfo, Standing
 from tests.support.loopback import free_port
+from tests.support.waiting import wait_for
 
 INTENT = Intent({"pod": PodInfo(Standing.STARTING, "ip")}, 1, 1)
 
 
 def store_and_client():
     port = free_port()
-    store = Store("127.0.0.1", port, "run", 0)
-    return store, lambda: TCPStore("127.0.0.1", port, timeout=datetime.timedelta(seconds=30))
+    store = Store("127.0.0.1", port, "run")
+    threading.Thread(target=store.open).start()  # which waits for the first caller
+
+    def connect():
+        client = TCPStore("127.0.0.1", port, timeout=datetime.timedelta(seconds=30))
+        wait_for(lambda: store._store)
+        return client
+
+    return StockSide(store, 0), connect
 
 
 def test_looking_for_a_key_does_not_wake_an_agent_that_waits_for_it():
@@ -29,15 +39,13 @@ def test_looking_for_a_key_does_not_wake_an_agent_that_waits_for_it():
     with ThreadPoolExecutor() as pool:
         reading = pool.submit(client().get, key)
         for _ in range(200):
-            store.step(INTENT, 0)
+            store.take_turn(INTENT, 0)
         writer.set(key, value)
         assert reading.result() == value
-    store.step(INTENT, 0)
-    assert store.view().members[0].procs == 5
+    assert store.take_turn(INTENT, 0).members[0].procs == 5
 
 
 def test_garbage_in_the_store_is_reported():
     store, client = store_and_client()
     client().set(torch_internals.stock_state_key("run"), b"\xff\xfe")
-    store.step(INTENT, 0)
-    assert store.view().wait.reason == "StateUnreadable"
+    assert store.take_turn(INTENT, 0).wait.reason == "StateUnreadable"

@@ -79,12 +79,12 @@ spec:
                   metadata:
                     properties:
                       labels:
-                        additionalProperties:
+                        additionalProperties: &id001
                           type: string
                         type: object
                         description: Labels for every worker pod.
                       annotations:
-                        additionalProperties:
+                        additionalProperties: &id002
                           type: string
                         type: object
                         description: Annotations for every worker pod.
@@ -109,8 +109,8 @@ spec:
                               items:
                                 type: string
                               type: array
-                              description: What it runs, usually torchrun. Without a command, the stock rendezvous handler
-                                is used.
+                              description: What it runs, usually torchrun. An ENTRYPOINT that is torchrun gets the stock rendezvous
+                                handler.
                             args:
                               items:
                                 type: string
@@ -141,7 +141,7 @@ spec:
                               type: object
                               description: Its requests and limits.
                               x-kubernetes-preserve-unknown-fields: true
-                          required:
+                          required: &id003
                           - name
                           - image
                           type: object
@@ -155,15 +155,15 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
                         description: The pod's volumes.
-                    required:
+                    required: &id004
                     - containers
                     type: object
                     description: A pod's spec, with any of its fields. restartPolicy is always Never.
                     x-kubernetes-preserve-unknown-fields: true
-                required:
+                required: &id005
                 - spec
                 type: object
-                x-kubernetes-validations:
+                x-kubernetes-validations: &id006
                 - message: the annotation elasticjob.dev/container names no container of the template
                   rule: '!has(self.metadata) || !has(self.metadata.annotations) || !(''elasticjob.dev/container'' in self.metadata.annotations)
                     || self.spec.containers.exists(c, c.name == self.metadata.annotations[''elasticjob.dev/container''])'
@@ -175,6 +175,134 @@ spec:
                   rule: 'type(self) == int ? self >= 1 && self <= 4096 : self.matches(''^(auto|gpu|cpu|[1-9][0-9]{0,2})$'')'
                 description: 'Processes in each pod: a number, auto, gpu or cpu. Absent: the command''s own flag, else the
                   container''s GPU limit, else 1. Frozen.'
+              launcher:
+                default: InCommand
+                description: 'InCommand: the command runs torchrun or another launcher. Operator: the command is the script,
+                  or any program, and we run it once for each process, with torchrun''s variables. Frozen.'
+                enum:
+                - InCommand
+                - Operator
+                type: string
+              slurmEnv:
+                default: false
+                description: Gives each process SLURM_PROCID, SLURM_LOCALID, SLURM_NTASKS, the node list and their kin. Frozen.
+                type: boolean
+              groups:
+                items:
+                  properties:
+                    name:
+                      description: In its pods' names, their elasticjob.dev/role label and their ROLE_NAME.
+                      maxLength: 30
+                      pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: worker and coordinator are taken
+                        rule: '!(self in [''worker'', ''coordinator''])'
+                    replicas:
+                      default: 1
+                      description: How many pods it has. Every one of them is needed.
+                      maximum: 10000
+                      minimum: 1
+                      type: integer
+                    nprocPerNode:
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: must be a number from 1 to 4096, or auto, gpu or cpu
+                        rule: 'type(self) == int ? self >= 1 && self <= 4096 : self.matches(''^(auto|gpu|cpu|[1-9][0-9]{0,2})$'')'
+                      description: 'Processes in each of them. Absent: the command''s own flag, else the container''s GPU
+                        limit, else 1.'
+                    template:
+                      properties:
+                        metadata:
+                          properties:
+                            labels:
+                              additionalProperties: *id001
+                              type: object
+                              description: Labels for every worker pod.
+                            annotations:
+                              additionalProperties: *id002
+                              type: object
+                              description: Annotations for every worker pod.
+                          type: object
+                          description: Metadata for every worker pod.
+                          x-kubernetes-preserve-unknown-fields: true
+                        spec:
+                          properties:
+                            containers:
+                              description: The first one trains, unless the annotation elasticjob.dev/container names another.
+                              items:
+                                properties:
+                                  name:
+                                    description: The container's name.
+                                    maxLength: 63
+                                    type: string
+                                  image:
+                                    description: Its image. The training container's needs sh, Python 3.9+ and torch 2.1+.
+                                    minLength: 1
+                                    type: string
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                    description: What it runs, usually torchrun. An ENTRYPOINT that is torchrun gets the stock
+                                      rendezvous handler.
+                                  args:
+                                    items:
+                                      type: string
+                                    type: array
+                                    description: The command's arguments.
+                                  env:
+                                    items:
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: array
+                                    description: Its environment. These come after ours, so they win.
+                                  volumeMounts:
+                                    items:
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: array
+                                    description: Its mounts. A memory-backed /dev/shm is added unless one of them is there.
+                                  resources:
+                                    properties:
+                                      limits:
+                                        type: object
+                                        description: The most that the container may use.
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      requests:
+                                        type: object
+                                        description: What the scheduler reserves for it.
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                    description: Its requests and limits.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                required: *id003
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            volumes:
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                              description: The pod's volumes.
+                          required: *id004
+                          type: object
+                          description: A pod's spec, with any of its fields. restartPolicy is always Never.
+                          x-kubernetes-preserve-unknown-fields: true
+                      required: *id005
+                      type: object
+                      x-kubernetes-validations: *id006
+                      description: 'Its pod. Absent: the job''s template.'
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                description: Fixed sets of other pods. They take the first ranks, in this order. Replicas, the bounds and
+                  allowedSizes do not count them. They can be changed only while the job is suspended.
               checkpointDir:
                 maxLength: 1024
                 pattern: ^/[^\x00-\x1f]*$
@@ -256,12 +384,19 @@ spec:
                 properties:
                   backend:
                     default: Managed
-                    description: Managed hooks our handler into torchrun. C10d keeps PyTorch's stock handler, on our store.
-                      Frozen.
+                    description: Managed hooks our handler into torchrun. C10d keeps PyTorch's stock handler, on our store,
+                      and Etcd keeps it on your etcd. Frozen.
                     enum:
                     - Managed
                     - C10d
+                    - Etcd
                     type: string
+                  endpoint:
+                    maxLength: 260
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]{1,5})?$
+                    type: string
+                    description: 'With Etcd: its host and port (2379 unless given). It must serve the v2 API over plain HTTP.
+                      Frozen.'
                   onClosed:
                     default: Reopen
                     description: What to do when a stock handler closes the rendezvous before the job has finished.
@@ -439,6 +574,28 @@ spec:
               message: WarmRestart, InPlace, allowedSizes and AfterCheckpoint need the Managed backend
               rule: self.rendezvous.backend == 'Managed' || self.resize.strategy == 'Restart' && self.rejoin.policy != 'AfterCheckpoint'
                 && (!has(self.resize.allowedSizes) || size(self.resize.allowedSizes) == 0)
+            - fieldPath: .slurmEnv
+              message: needs the Managed backend
+              rule: self.rendezvous.backend == 'Managed' || !self.slurmEnv
+            - fieldPath: .rendezvous.endpoint
+              message: is needed with backend Etcd, and has no effect with any other
+              rule: (self.rendezvous.backend == 'Etcd') == has(self.rendezvous.endpoint)
+            - fieldPath: .groups
+              message: cannot be added or removed, and can be changed only while the job is suspended
+              rule: has(self.groups) == has(oldSelf.groups) && (!has(self.groups) || oldSelf.suspend || self.groups == oldSelf.groups)
+            - fieldPath: .groups
+              message: two groups have the same name
+              rule: '!has(self.groups) || self.groups.all(g, self.groups.exists_one(other, other.name == g.name))'
+            - fieldPath: .launcher
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.launcher) == has(oldSelf.launcher) && (!has(self.launcher) || self.launcher == oldSelf.launcher)
+            - fieldPath: .slurmEnv
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.slurmEnv) == has(oldSelf.slurmEnv) && (!has(self.slurmEnv) || self.slurmEnv == oldSelf.slurmEnv)
+            - fieldPath: .rendezvous.endpoint
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.rendezvous.endpoint) == has(oldSelf.rendezvous.endpoint) && (!has(self.rendezvous.endpoint) ||
+                self.rendezvous.endpoint == oldSelf.rendezvous.endpoint)
             - fieldPath: .checkpointDir
               message: cannot be changed; delete the job and apply it again
               rule: has(self.checkpointDir) == has(oldSelf.checkpointDir) && (!has(self.checkpointDir) || self.checkpointDir
@@ -490,7 +647,7 @@ spec:
                 type: string
                 description: When it succeeded or failed.
               replicas:
-                description: The number of worker pods that are wanted and have not ended.
+                description: The number of worker pods that are wanted and have not ended, without the groups'.
                 type: integer
               selector:
                 type: string
@@ -502,10 +659,10 @@ spec:
                 properties:
                   endpoint:
                     type: string
-                    description: The address of the job's c10d store.
+                    description: The address of the job's c10d store, or of its etcd.
                   handler:
                     type: string
-                    description: 'The handler really in use: Managed or C10d.'
+                    description: 'The handler really in use: Managed, C10d or Etcd.'
                   round:
                     description: The number of the latest round. It never goes back.
                     type: integer
@@ -716,6 +873,11 @@ spec:
                   workers:
                     description: The numbers of the workers that the job wants.
                     type: string
+                  groups:
+                    additionalProperties:
+                      type: string
+                    description: Those of them that belong to each group.
+                    type: object
                   unborn:
                     description: Those of them that have not been seen yet.
                     type: string
@@ -767,3 +929,6 @@ spec:
           message: metadata.name may have at most 48 characters, since pod names are made from it
         - rule: self.metadata.name.matches('^[a-z][-a-z0-9]*$')
           message: metadata.name must start with a letter and hold no dots, since a Service is named after it
+        - rule: '!has(self.spec.groups) || self.spec.groups.all(g, size(self.metadata.name) + size(g.name) <= 54)'
+          message: metadata.name and a group's name may have 54 characters together, since pod names are made from them
+          fieldPath: .spec.groups

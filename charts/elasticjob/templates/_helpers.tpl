@@ -38,6 +38,11 @@ rules:
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, create]}
 - {apiGroups: [""], resources: [secrets, events], verbs: [create]}
+{{- if .Values.torchElastic.enabled }}
+- {apiGroups: [elastic.pytorch.org], resources: [elasticjobs], verbs: [get, list, watch, delete]}
+- {apiGroups: [elastic.pytorch.org], resources: [elasticjobs/status], verbs: [patch]}
+- {apiGroups: [elasticjob.dev], resources: [elasticjobs], verbs: [create, patch]}
+{{- end }}
 {{- if .Values.networkPolicy.enabled }}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create]}
 {{- end }}

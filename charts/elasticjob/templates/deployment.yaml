@@ -38,6 +38,9 @@ spec:
         {{- range .Values.watchNamespaces }}
         - --watch-namespace={{ . }}
         {{- end }}
+        {{- if .Values.torchElastic.enabled }}
+        - --torchelastic
+        {{- end }}
         {{- if not .Values.networkPolicy.enabled }}
         - --no-network-policy
         {{- end }}

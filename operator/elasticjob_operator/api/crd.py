@@ -72,6 +72,13 @@ def schema() -> Object:
                 "self.metadata.name.matches('^[a-z][-a-z0-9]*$')",
                 "metadata.name must start with a letter and hold no dots, since a Service is named after it",
             ),
+            rule(
+                "!has(self.spec.groups) || self.spec.groups.all(g, "
+                f"size(self.metadata.name) + size(g.name) <= {names.MAX_NAME_AND_ROLE_LENGTH})",
+                f"metadata.name and a group's name may have {names.MAX_NAME_AND_ROLE_LENGTH} characters together, "
+                "since pod names are made from them",
+                ".spec.groups",
+            ),
         ),
     }
 

@@ -14,6 +14,8 @@ class Metadata(Model):
     name: str
     namespace: str
     uid: str
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
     generation: int = 1
     resource_version: str = "0"
     deletion_timestamp: datetime | None = None
@@ -35,6 +37,3 @@ class Job(Model):
     @property
     def runtime_name(self) -> str:
         return names.runtime(self.name, self.metadata.uid)
-
-    def worker_name(self, index: int) -> str:
-        return names.pod(self.name, names.WORKER, index)

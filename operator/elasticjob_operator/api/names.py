@@ -11,10 +11,12 @@ UID_LABEL = f"{GROUP}/job-uid"
 ROLE_LABEL = f"{GROUP}/role"
 CONTAINER_ANNOTATION = f"{GROUP}/container"
 DIGEST_ANNOTATION = f"{GROUP}/operator-digest"
+SHARE_GPUS_ANNOTATION = f"{GROUP}/share-gpus"
 WORKER, COORDINATOR = "worker", "coordinator"
 
 # Leaves room for "-worker-" and seven digits in a hostname, which NCCL needs to be unique.
 MAX_NAME_LENGTH = 48
+MAX_NAME_AND_ROLE_LENGTH = MAX_NAME_LENGTH + len(WORKER)
 
 
 def pod(job: str, role: str, index: int) -> str:

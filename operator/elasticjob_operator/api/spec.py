@@ -1,11 +1,12 @@
 """What a user asks for."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
 from elasticjob.protocol import DEFAULT_HEARTBEAT_TIMEOUT, DEFAULT_STOP_GRACE, fit
 from elasticjob.settings import MAX_PODS, MAX_PROCS
+from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Int32, Model, Object, rule, validations
 from elasticjob_operator.api.template import PodTemplate, Resources
 
@@ -30,6 +31,34 @@ ProcessCount = Annotated[
 
 
 ModuleName = Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$")]
+
+
+class Group(Model):
+    name: Annotated[
+        str,
+        Field(
+            max_length=30,
+            pattern=r"^[a-z]([-a-z0-9]*[a-z0-9])?$",
+            json_schema_extra=validations(
+                rule(f"!(self in {[names.WORKER, names.COORDINATOR]})", "worker and coordinator are taken")
+            ),
+        ),
+    ]
+    """In its pods' names, their elasticjob.dev/role label and their ROLE_NAME."""
+    replicas: PodCount = 1
+    """How many pods it has. Every one of them is needed."""
+    nproc_per_node: ProcessCount | None = None
+    """Processes in each of them. Absent: the command's own flag, else the container's GPU limit, else 1."""
+    template: PodTemplate | None = None
+    """Its pod. Absent: the job's template."""
+
+
+class Role(NamedTuple):
+    """A group, or the workers."""
+
+    name: str
+    template: PodTemplate
+    nproc_per_node: int | str | None
 
 
 class Resize(Model):
@@ -76,8 +105,11 @@ class Coordinator(Model):
 
 
 class Rendezvous(Model):
-    backend: Literal["Managed", "C10d"] = "Managed"
-    """Managed hooks our handler into torchrun. C10d keeps PyTorch's stock handler, on our store. Frozen."""
+    backend: Literal["Managed", "C10d", "Etcd"] = "Managed"
+    """Managed hooks our handler into torchrun. C10d keeps PyTorch's stock handler, on our store, and Etcd keeps it on
+    your etcd. Frozen."""
+    endpoint: Annotated[str, Field(max_length=260, pattern=r"^[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]{1,5})?$")] | None = None
+    """With Etcd: its host and port (2379 unless given). It must serve the v2 API over plain HTTP. Frozen."""
     on_closed: Literal["Reopen", "Fail"] = "Reopen"
     """What to do when a stock handler closes the rendezvous before the job has finished."""
     timeout_seconds: PositiveSeconds | None = None
@@ -165,6 +197,30 @@ class Spec(Model):
                 "WarmRestart, InPlace, allowedSizes and AfterCheckpoint need the Managed backend",
                 ".rendezvous.backend",
             ),
+            rule(
+                "self.rendezvous.backend == 'Managed' || !self.slurmEnv",
+                "needs the Managed backend",
+                ".slurmEnv",
+            ),
+            rule(
+                "(self.rendezvous.backend == 'Etcd') == has(self.rendezvous.endpoint)",
+                "is needed with backend Etcd, and has no effect with any other",
+                ".rendezvous.endpoint",
+            ),
+            rule(
+                "has(self.groups) == has(oldSelf.groups) "
+                "&& (!has(self.groups) || oldSelf.suspend || self.groups == oldSelf.groups)",
+                "cannot be added or removed, and can be changed only while the job is suspended",
+                ".groups",
+            ),
+            rule(
+                "!has(self.groups) || self.groups.all(g, self.groups.exists_one(other, other.name == g.name))",
+                "two groups have the same name",
+                ".groups",
+            ),
+            _frozen("launcher"),
+            _frozen("slurmEnv"),
+            _frozen("rendezvous.endpoint"),
             _frozen("checkpointDir"),
             _frozen("resize.strategy"),
             _frozen("resize.preload"),
@@ -185,6 +241,14 @@ class Spec(Model):
     nproc_per_node: ProcessCount | None = None
     """Processes in each pod: a number, auto, gpu or cpu. Absent: the command's own flag, else the container's GPU
     limit, else 1. Frozen."""
+    launcher: Literal["InCommand", "Operator"] = "InCommand"
+    """InCommand: the command runs torchrun or another launcher. Operator: the command is the script, or any program,
+    and we run it once for each process, with torchrun's variables. Frozen."""
+    slurm_env: bool = False
+    """Gives each process SLURM_PROCID, SLURM_LOCALID, SLURM_NTASKS, the node list and their kin. Frozen."""
+    groups: list[Group] | None = Field(default=None, max_length=16)
+    """Fixed sets of other pods. They take the first ranks, in this order. Replicas, the bounds and allowedSizes do not
+    count them. They can be changed only while the job is suspended."""
     checkpoint_dir: Annotated[str, Field(max_length=1024, pattern=r"^/[^\x00-\x1f]*$")] | None = None
     """An absolute path on a volume that all pods share. The script gets it as ELASTICJOB_CHECKPOINT_DIR, saves there
     show in status, and a round is not ended in the middle of one. Frozen."""
@@ -202,6 +266,16 @@ class Spec(Model):
     """The job fails this long after it started or was last resumed."""
     ttl_seconds_after_finished: Seconds | None = None
     """The job and its pods are deleted this long after it has finished. Absent: they stay."""
+
+    @property
+    def group_sizes(self) -> dict[str, int]:
+        return {group.name: group.replicas for group in self.groups or []}
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """In rank order."""
+        groups = [Role(each.name, each.template or self.template, each.nproc_per_node) for each in self.groups or []]
+        return {role.name: role for role in [*groups, Role(names.WORKER, self.template, self.nproc_per_node)]}
 
     @property
     def minimum(self) -> int:

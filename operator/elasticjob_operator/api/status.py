@@ -49,9 +49,9 @@ class LastClosed(Model):
 
 class RendezvousStatus(Model):
     endpoint: str | None = None
-    """The address of the job's c10d store."""
+    """The address of the job's c10d store, or of its etcd."""
     handler: str | None = None
-    """The handler really in use: Managed or C10d."""
+    """The handler really in use: Managed, C10d or Etcd."""
     round: int = 0
     """The number of the latest round. It never goes back."""
     world_size: int = 0
@@ -62,6 +62,10 @@ class RendezvousStatus(Model):
     """Pods that are not training, and why: the first 64."""
     last_closed: LastClosed | None = None
     """The last time that a worker closed the rendezvous, gave up on it, or met it closed."""
+
+    @property
+    def is_stock(self) -> bool:
+        return self.handler in ("C10d", "Etcd")
 
 
 class LastFailure(Model):
@@ -129,6 +133,8 @@ class Ledger(Model):
     """The number in the next worker's name."""
     workers: Indexes = frozenset()
     """The numbers of the workers that the job wants."""
+    groups: dict[str, Indexes] = Field(default_factory=dict)
+    """Those of them that belong to each group."""
     unborn: Indexes = frozenset()
     """Those of them that have not been seen yet."""
     joined: Indexes = frozenset()
@@ -167,7 +173,7 @@ class Status(Model):
     completion_time: datetime | None = None
     """When it succeeded or failed."""
     replicas: int = 0
-    """The number of worker pods that are wanted and have not ended."""
+    """The number of worker pods that are wanted and have not ended, without the groups'."""
     selector: str | None = None
     """Selects the worker pods, for autoscalers."""
     restarts: int = 0

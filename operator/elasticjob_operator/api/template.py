@@ -19,7 +19,7 @@ class Container(OpenModel):
     image: str = Field(min_length=1)
     """Its image. The training container's needs sh, Python 3.9+ and torch 2.1+."""
     command: list[str] | None = None
-    """What it runs, usually torchrun. Without a command, the stock rendezvous handler is used."""
+    """What it runs, usually torchrun. An ENTRYPOINT that is torchrun gets the stock rendezvous handler."""
     args: list[str] | None = None
     """The command's arguments."""
     env: list[Object] | None = None
@@ -28,6 +28,12 @@ class Container(OpenModel):
     """Its mounts. A memory-backed /dev/shm is added unless one of them is there."""
     resources: Resources | None = None
     """Its requests and limits."""
+
+    @property
+    def gpus(self) -> int:
+        """Its limit, whoever the vendor is."""
+        limits = (self.resources and self.resources.limits) or {}
+        return sum(int(amount) for name, amount in limits.items() if name.endswith("/gpu") and str(amount).isdecimal())
 
 
 class PodSpec(OpenModel):

@@ -18,4 +18,5 @@ def runtime_files() -> dict[str, bytes]:
         for source in sorted(package.rglob("*.py")):
             if source.parent != boot:
                 archive.write(source, source.relative_to(package.parent))
-    return {"runtime.zip": buffer.getvalue(), "launch.sh": (boot / "launch.sh").read_bytes()}
+    scripts = {"launch.sh": boot / "launch.sh", "scontrol": boot / "scontrol.sh"}
+    return {"runtime.zip": buffer.getvalue(), **{name: path.read_bytes() for name, path in scripts.items()}}

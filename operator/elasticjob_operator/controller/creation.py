@@ -56,7 +56,8 @@ async def _exists(kube: Kube, body: Object) -> bool:
     theirs = found["metadata"]
     if theirs.get("labels", {}).get(names.UID_LABEL) == ours["labels"][names.UID_LABEL]:
         return True
-    if any(owner["kind"] == names.KIND for owner in theirs.get("ownerReferences", [])):
+    owners = {(owner["kind"], owner["name"]) for owner in theirs.get("ownerReferences", [])}
+    if (names.KIND, ours["labels"][names.JOB_LABEL]) in owners:
         raise NotYet
     raise Refused(f"{body['kind']} {ours['name']} exists and is not this job's. Delete it, or rename the job")
 
@@ -86,6 +87,7 @@ async def create_pods(kube: Kube, job: Job, plan: Plan, config: Config, on_creat
 
     if (number := plan.create_coordinator) is not None:
         await create(lambda: coordinator_pod(job, number, plan.avoid_nodes, config))
+    roles = plan.create_workers
     await in_growing_batches(
-        plan.create_workers, lambda index: create(lambda: worker_pod(job, index, plan.avoid_nodes))
+        list(roles), lambda index: create(lambda: worker_pod(job, index, plan.avoid_nodes, roles[index]))
     )

@@ -12,6 +12,7 @@ from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
 
 _TIMEOUT_SECONDS = 15
+TORCHELASTIC = "TorchElastic"  # its kind is the same as ours
 _PATHS = {
     "Pod": "/api/v1/namespaces/{}/pods",
     "Service": "/api/v1/namespaces/{}/services",
@@ -20,6 +21,7 @@ _PATHS = {
     "Event": "/api/v1/namespaces/{}/events",
     "NetworkPolicy": "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies",
     names.KIND: f"/apis/{names.API_VERSION}/namespaces/{{}}/{names.PLURAL}",
+    TORCHELASTIC: "/apis/elastic.pytorch.org/v1alpha1/namespaces/{}/elasticjobs",
 }
 
 
@@ -78,15 +80,20 @@ class Kube:
                 return None
             raise
 
-    async def create(self, body: Object) -> Object | None:
+    async def create(self, body: Object, **options: str) -> Object | None:
         """None if the name is taken. Strict, so that a mistyped field in a template is refused, not dropped."""
         url = path(body["kind"], body["metadata"]["namespace"])
         try:
-            return await self.call("POST", url, body, fieldValidation="Strict")
+            return await self.call("POST", url, body, fieldValidation="Strict", **options)
         except ApiError as error:
             if error.reason == "AlreadyExists":
                 return None
             raise
+
+    async def set_fields(self, url: str, fields: Object) -> Object:
+        """Each key is a JSON pointer, and its value replaces all that is there."""
+        patch = [{"op": "add", "path": pointer, "value": value} for pointer, value in fields.items()]
+        return await self.call("PATCH", url, patch, content_type="application/json-patch+json")
 
     async def delete(self, kind: str, namespace: str, name: str, uid: str) -> Object | None:
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}

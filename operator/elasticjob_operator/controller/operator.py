@@ -1,5 +1,6 @@
 """The kopf operator. Its handlers only pass what they see to each job's reconciler, and write nothing."""
 
+import asyncio
 import functools
 from typing import Any
 
@@ -7,8 +8,10 @@ import kopf
 
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
+from elasticjob_operator.controller.adapter import Adapter
 from elasticjob_operator.controller.kube import Kube
 from elasticjob_operator.controller.reconciler import Reconciler
+from elasticjob_operator.conversion import torchelastic
 from elasticjob_operator.resources.common import Config
 
 Key = tuple[str, str]
@@ -73,10 +76,23 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-async def run(kube: Kube, config: Config, namespaces: list[str], health_port: int | None) -> None:
-    if await kube.call_if_there("GET", f"/apis/{names.API_VERSION}") is None:
-        raise MissingCrd(f"the CRD {names.PLURAL}.{names.GROUP} is not installed")
+async def _require_crd(kube: Kube, api_version: str) -> None:
+    if await kube.call_if_there("GET", f"/apis/{api_version}") is None:
+        raise MissingCrd(f"the CRD {names.PLURAL}.{api_version.partition('/')[0]} is not installed")
+
+
+async def _start_adapter(kube: Kube, registry: kopf.OperatorRegistry) -> asyncio.Task[None]:
+    await _require_crd(kube, torchelastic.API_VERSION)
+    adapter = Adapter(kube)
+    kopf.on.event(torchelastic.API_VERSION, names.PLURAL, registry=registry)(adapter.on_source)
+    kopf.on.event(names.API_VERSION, names.PLURAL, registry=registry)(adapter.on_owned_job)
+    return asyncio.create_task(adapter.run())
+
+
+async def run(kube: Kube, config: Config, namespaces: list[str], health_port: int | None, adapt: bool) -> None:
+    await _require_crd(kube, names.API_VERSION)
     jobs, registry = Jobs(kube, config), kopf.OperatorRegistry()
+    adapter = await _start_adapter(kube, registry) if adapt else None
     kopf.on.login(registry=registry)(kopf.login_with_service_account)
     kopf.on.login(registry=registry)(kopf.login_with_kubeconfig)
     kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)(jobs.on_job)
@@ -93,3 +109,5 @@ async def run(kube: Kube, config: Config, namespaces: list[str], health_port: in
         )
     finally:
         jobs.close()
+        if adapter:
+            adapter.cancel()

@@ -99,7 +99,7 @@ class Reconciler:
         plan = decide(job, await self._look(job), datetime.now(UTC))
         await self._save(job, plan)
         self._tell_coordinator(job, plan)
-        await self._post_events(job, plan)
+        await self._post_events(plan)
         await creation.in_growing_batches(plan.delete, self._delete)
         await creation.in_growing_batches(plan.stop, self._stop)
         await self._create(job, plan)
@@ -124,7 +124,7 @@ class Reconciler:
         failed = [
             pod
             for pod in pods.values()
-            if pod.role == names.WORKER and pod.index in job.status.ledger.workers and not pod.deleted_by
+            if pod.is_worker and pod.index in job.status.ledger.workers and not pod.deleted_by
             if pod.termination and pod.termination.code and not pod.disruption
         ]
         self._logs = {pod.name: self._logs[pod.name] for pod in failed if pod.name in self._logs}
@@ -148,12 +148,8 @@ class Reconciler:
     async def _save(self, job: Job, plan: Plan) -> None:
         if plan.status == job.status:
             return
-        patch = [
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": job.metadata.resource_version},
-            {"op": "add", "path": "/status", "value": plan.status.to_json()},
-        ]
-        url = path(names.KIND, self._namespace, self._name, "status")
-        self.on_job(await self._kube.call("PATCH", url, patch, content_type="application/json-patch+json"))
+        fields = {"/metadata/resourceVersion": job.metadata.resource_version, "/status": plan.status.to_json()}
+        self.on_job(await self._kube.set_fields(path(names.KIND, self._namespace, self._name, "status"), fields))
 
     def _tell_coordinator(self, job: Job, plan: Plan) -> None:
         pod = plan.coordinator
@@ -169,11 +165,11 @@ class Reconciler:
             self._link.close()
             self._link = None
 
-    async def _post_events(self, job: Job, plan: Plan) -> None:
+    async def _post_events(self, plan: Plan) -> None:
         for item in plan.events:
             log.info("%s/%s: %s: %s", self._namespace, self._name, item.reason, " ".join(item.message.split()))
             try:
-                await self._kube.create(event(job, item.reason, item.message, item.warning, datetime.now(UTC)))
+                await self._kube.create(event(self._body, item.reason, item.message, item.warning, datetime.now(UTC)))
             except ApiError as error:  # status holds the same facts
                 log.warning("%s/%s: could not post an Event: %s", self._namespace, self._name, error)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from elasticjob.protocol import Intent
-from elasticjob_operator.api import names
 from elasticjob_operator.api.job import Job
 from elasticjob_operator.api.status import Status
 from elasticjob_operator.policy import (
@@ -14,9 +13,9 @@ from elasticjob_operator.policy import (
     coordinator,
     exits,
     failure,
-    launcher_flags,
     lifecycle,
     notes,
+    preflight,
     report,
     rounds,
     scaling,
@@ -38,7 +37,7 @@ class Plan:
     delete: list[Pod]
     stop: list[Pod]  # and keep, for their logs
     create_coordinator: int | None
-    create_workers: list[int]
+    create_workers: dict[int, str]  # with their roles
     avoid_nodes: list[str]
     delete_job: bool
     wake_at: datetime | None
@@ -50,7 +49,7 @@ def _handle_closure(draft: Draft) -> None:
 
 _STEPS: list[Callable[[Draft], None]] = [
     lifecycle.start,
-    launcher_flags.check,
+    preflight.check,
     checkpoints.check_folder,
     scaling.note_births,
     exits.note_disruptions,
@@ -95,13 +94,13 @@ def _plan(draft: Draft) -> Plan:
     unwanted = [
         pod
         for pod in draft.own_pods
-        if pod is not current and not (pod.role == names.WORKER and pod.index in draft.ledger.workers)
+        if pod is not current and not (pod.is_worker and pod.index in draft.ledger.workers)
     ]
     # Once the job has ended, whatever has written a log stays.
-    kept = [pod for pod in unwanted if draft.finished and pod.role == names.WORKER and (pod.started or pod.finished)]
+    kept = [pod for pod in unwanted if draft.finished and pod.is_worker and (pod.started or pod.finished)]
     sidecars_left = [pod for pod in draft.wanted_workers() if draft.finished and not pod.may_run]
     kept_names = {pod.name for pod in kept}
-    create_workers = [] if draft.holds(closing.CONDITION) else scaling.due_births(draft)
+    create_workers = {} if draft.holds(closing.CONDITION) else scaling.due_births(draft)
     delete_job = lifecycle.has_expired(draft)
     return Plan(
         status=draft.status,

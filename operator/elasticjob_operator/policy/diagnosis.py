@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from elasticjob.echoes import GROUP_BROKE, is_echo
 from elasticjob.protocol import Failure
+from elasticjob.settings import LIGHTNING_SETTINGS
+from elasticjob_operator.api.names import SHARE_GPUS_ANNOTATION
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,7 @@ class Cause:
     reason: str
     advice: str | None = None
     pattern: str | None = None
+    fatal: bool = False  # no restart could help
 
 
 HOST_MEMORY = Cause(
@@ -28,7 +31,7 @@ SHARED_MEMORY = Cause(
 )
 NO_LAUNCHER = Cause(
     "NoLauncher",
-    "Start the script with torchrun, as in command: [torchrun, train.py].",
+    "Set launcher: Operator, or start the script with torchrun, as in command: [torchrun, train.py].",
     r"environment variable (RANK|WORLD_SIZE) expected, but not set|KeyError: '(LOCAL_RANK|RANK|WORLD_SIZE)'",
 )
 HANG = Cause("Hang", "Make sure that every rank reaches the same collectives in the same order.")
@@ -38,7 +41,22 @@ PEER_UNREACHABLE = Cause(
 SWAP_FAILED = Cause(
     "SwapFailed", "No pod was lost, so every process restarts from the checkpoint. If it recurs, use WarmRestart."
 )
-NEVER_JOINED = Cause("NeverJoined", "Start the script with torchrun, and leave it our PYTHONPATH and PET_* variables.")
+NEVER_JOINED = Cause(
+    "NeverJoined",
+    "Start the script with torchrun, and leave it our PYTHONPATH and PET_* variables; or set launcher: Operator.",
+)
+DOUBLE_LAUNCH = Cause(
+    "DoubleLaunch",
+    "Launch once: under torchrun or launcher: Operator, the script must not start torchrun or a store on MASTER_PORT "
+    "itself. If it calls mp.spawn, set nprocPerNode: 1.",
+    r"a launcher already runs in pod|server socket has failed to (listen|bind).*[Aa]ddress already in use",
+)
+TOO_FEW_GPUS = Cause(
+    "TooFewGpus",
+    "NCCL refuses two ranks on one GPU. Remove nprocPerNode and --nproc-per-node, to get one process for each GPU. If "
+    f'the processes share GPUs on purpose, annotate the job with {SHARE_GPUS_ANNOTATION}: "true".',
+)
+NEEDS_COMMAND = Cause("NeedsCommand", "Give the container a command, and have it keep the PYTHONPATH that it gets.")
 LAUNCHER_FLAG = Cause("LauncherFlag", "Remove the flag: the job's spec supplies the size and the rendezvous.")
 
 CAUSES = [
@@ -59,10 +77,28 @@ CAUSES = [
         r"|Invalid magic number|unexpected EOF|in _open_zipfile_reader|_open_zipfile_reader\([\s\S]*Errno 22)"
         r"|SafetensorError: .*(header|[iI]ncomplete)",
     ),
+    DOUBLE_LAUNCH,
     Cause(
-        "DoubleLaunch",
-        "Launch once: under torchrun, the script must not start torchrun, mp.spawn or a store on MASTER_PORT itself.",
-        r"a launcher already runs in pod|server socket has failed to (listen|bind).*[Aa]ddress already in use",
+        "LoneWorld",
+        "If each process is meant to train a model of its own, set ELASTICJOB_TRAIN_ALONE=1.",
+        r"LoneWorldError: ",
+        fatal=True,
+    ),
+    Cause(
+        "LightningWorldSize",
+        f"{LIGHTNING_SETTINGS}.",
+        r"in Lightning, but the product .* does not match the world size",
+    ),
+    Cause(
+        "NoSlurmEnv",
+        "Set slurmEnv: true, which gives each process SLURM's variables.",
+        r"KeyError: 'SLURM_(PROCID|LOCALID|NTASKS|NPROCS|NODEID|NNODES|JOB_?ID|(JOB_|STEP_)?(NODELIST|NUM_NODES))'",
+    ),
+    Cause(
+        "EtcdClientMissing",
+        "Install python-etcd in the image, or remove rendezvous.backend: the default needs no etcd.",
+        r"No module named 'etcd'|The 'etcd' module is required",
+        fatal=True,
     ),
     Cause(
         "CudaOutOfMemory",
@@ -87,6 +123,8 @@ CAUSES = [
     PEER_UNREACHABLE,
     NEVER_JOINED,
     LAUNCHER_FLAG,
+    TOO_FEW_GPUS,
+    NEEDS_COMMAND,
 ]
 
 

@@ -1,6 +1,6 @@
 """One pass's working copy: each policy reads what was seen, and edits the status that will be saved."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -51,7 +51,7 @@ class Draft:
         self.events: list[Event] = []
         self.wake_at: datetime | None = None
         self.own_pods = [pod for pod in seen.pods.values() if pod.owner == job.metadata.uid]
-        self.workers = {pod.index: pod for pod in self.own_pods if pod.role == names.WORKER}
+        self.workers = {pod.index: pod for pod in self.own_pods if pod.is_worker}
 
     @property
     def finished(self) -> bool:
@@ -66,14 +66,33 @@ class Draft:
         pod = self.seen.pods.get(self.coordinator_name)
         return pod if pod and pod.owner == self.job.metadata.uid else None
 
+    @property
+    def scalable(self) -> frozenset[int]:
+        """The wanted workers that are in no group."""
+        return self.ledger.workers.difference(*self.ledger.groups.values())
+
+    def role_of(self, index: int) -> str:
+        if index in self.workers:
+            return self.workers[index].role
+        return next((group for group, indexes in self.ledger.groups.items() if index in indexes), names.WORKER)
+
+    def worker_name(self, index: int) -> str:
+        return names.pod(self.job.name, self.role_of(index), index)
+
     def wanted_workers(self) -> list[Pod]:
         return [self.workers[index] for index in sorted(self.ledger.workers) if index in self.workers]
 
-    def retire(self, index: int) -> None:
-        """Its pod is deleted once the status is saved."""
-        self.ledger.workers -= {index}
-        self.ledger.unborn -= {index}
-        self.ledger.joined -= {index}
+    def retire(self, indexes: Collection[int]) -> None:
+        """Their pods are deleted once the status is saved."""
+        ledger = self.ledger
+        ledger.workers = ledger.workers.difference(indexes)
+        ledger.unborn &= ledger.workers
+        ledger.joined &= ledger.workers
+        ledger.groups = {group: members & ledger.workers for group, members in ledger.groups.items()}
+
+    def is_leaving(self, pod: Pod) -> bool:
+        """Whether a pod that is no longer wanted may still be running, within its grace period."""
+        return pod.started and pod.may_run and not (pod.deleted_by and self.has_passed(pod.deleted_by, 0))
 
     def has_passed(self, since: datetime, seconds: float) -> bool:
         """If not, the job is looked at again when it has."""

@@ -2,7 +2,8 @@
 
 from elasticjob.protocol import Failure, View
 from elasticjob.text import name_some
-from elasticjob_operator.policy import closing, failure, launcher_flags, lifecycle, success
+from elasticjob_operator.api import command
+from elasticjob_operator.policy import closing, failure, lifecycle, success
 from elasticjob_operator.policy.diagnosis import LAUNCHER_FLAG, NEVER_JOINED, diagnose
 from elasticjob_operator.policy.draft import Draft
 from elasticjob_operator.policy.last_words import UNKNOWN_RANK, Ending, LastWords
@@ -45,13 +46,12 @@ def _let_go(draft: Draft, excuses: dict[int, str]) -> None:
         # Or else a node that rejects every pod would be sent new ones as fast as we can make them.
         ledger.setbacks += 1
         failure.hold_new_pods(draft, max(ledger.setbacks, draft.status.restarts))
-    for index in excuses:
-        draft.retire(index)
     outcome = "Not replaced, by rejoin.policy" if draft.spec.rejoin.policy == "Never" else "Replacing it"
     for why in dict.fromkeys(filter(None, excuses.values())):
-        pods = [draft.job.worker_name(index) for index in excuses if excuses[index] == why]
+        pods = [draft.worker_name(index) for index in excuses if excuses[index] == why]
         who = pods[0] if len(pods) == 1 else f"Each of {name_some(pods)}"
         draft.tell("Disrupted", f"{who} {why.rstrip('.')}. {outcome}; no restart is counted")
+    draft.retire(excuses)
 
 
 def _disruption(draft: Draft, pod: Pod | None) -> str:
@@ -72,7 +72,8 @@ def _disruption(draft: Draft, pod: Pod | None) -> str:
 
 def _judge(draft: Draft, view: View, pod: Pod, words: LastWords) -> str:
     """Deals with a fault, or says why the pod's end was none."""
-    if words.ending in _BLAMELESS:
+    cause = diagnose(words.failure)
+    if words.ending in _BLAMELESS and not cause.fatal:
         return _BLAMELESS[words.ending]
     if _lost_a_peer_while_joining(draft, words):
         return "lost a peer while a round was forming"
@@ -80,24 +81,24 @@ def _judge(draft: Draft, view: View, pod: Pod, words: LastWords) -> str:
         if pod.index not in draft.ledger.joined:
             _fail_as_never_joined(draft, pod)
             return ""
-        if draft.status.rendezvous.handler == "C10d":
+        if draft.status.rendezvous.is_stock:
             return "finished, but its round did not"
 
     round_number = view.last_rounds.get(pod.name, 0)
     is_new = round_number > draft.ledger.judged_round if round_number else pod.index >= draft.ledger.judged_below
     if is_new:
-        failure.respond(draft, failure.record(draft, pod.name, round_number, words.failure, diagnose(words.failure)))
+        failure.respond(draft, failure.record(draft, pod.name, round_number, words.failure, cause), cause)
         failure.hold_new_pods(draft, draft.status.restarts)
     return ""
 
 
 def _lost_a_peer_while_joining(draft: Draft, words: LastWords) -> bool:
     in_the_agent = words.ending is Ending.OTHER and "torch/distributed/elastic" in words.failure.message
-    return draft.status.rendezvous.handler == "C10d" and in_the_agent and words.is_echo
+    return draft.status.rendezvous.is_stock and in_the_agent and words.is_echo
 
 
 def _fail_as_never_joined(draft: Draft, pod: Pod) -> None:
-    flags = launcher_flags.rendezvous_flags(draft.spec.template.trainer)
+    flags = command.rendezvous_flags(draft.spec.roles[pod.role].template.trainer)
     message = "exited with code 0 without ever joining the rendezvous, so whatever it did, it did alone"
     if flags:
         message += f". Its command has {', '.join(flags)}"

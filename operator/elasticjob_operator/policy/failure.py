@@ -51,7 +51,7 @@ def judge_faults(draft: Draft) -> None:
             last = record(draft, fault.pod, fault.round, fault.failure, cause)
             if cut and cause is PEER_UNREACHABLE:
                 last.message += f"\n{cut}"
-            respond(draft, last)
+            respond(draft, last, cause)
 
 
 def record(draft: Draft, pod: str, round_number: int, failure: Failure, cause: Cause) -> LastFailure:
@@ -72,10 +72,12 @@ def record(draft: Draft, pod: str, round_number: int, failure: Failure, cause: C
     return draft.status.last_failure
 
 
-def respond(draft: Draft, last: LastFailure) -> None:
+def respond(draft: Draft, last: LastFailure, cause: Cause) -> None:
     policy, status, what = draft.spec.failure_policy, draft.status, describe_failure(last)
     action = action_for(policy, last.exit_code)
-    if action == "FailJob":
+    if cause.fatal:
+        lifecycle.fail(draft, cause.reason, what)
+    elif action == "FailJob":
         lifecycle.fail(draft, "FailureRule", f"A FailJob rule matches exit code {last.exit_code}. {what}")
     elif action == "Ignore":
         draft.warn(last.reason, f"Restarting for free, by an Ignore rule. {what}")

@@ -1,6 +1,7 @@
 """What the coordinator is told. It follows from saved status, so it never runs ahead of what we would remember."""
 
 from elasticjob.protocol import Intent, PodInfo, Standing
+from elasticjob_operator.api import names
 from elasticjob_operator.policy.draft import Draft
 from elasticjob_operator.policy.failure import backoff_seconds
 from elasticjob_operator.policy.rounds import saved_members
@@ -10,9 +11,11 @@ def intent_for(draft: Draft) -> Intent:
     spec, status, ledger = draft.spec, draft.status, draft.ledger
     ending = draft.condition("Succeeded") or draft.condition("Failed")
     return Intent(
-        pods={draft.job.worker_name(i): _describe(draft, i) for i in sorted(ledger.workers | draft.workers.keys())},
+        pods={draft.worker_name(i): _describe(draft, i) for i in sorted(ledger.workers | draft.workers.keys())},
         replicas=spec.replicas,
         minimum=spec.minimum,
+        groups=spec.group_sizes,
+        list_hosts=spec.slurm_env,
         readmit=spec.rejoin.policy != "Never",
         after_checkpoint=spec.rejoin.policy == "AfterCheckpoint",
         allowed_sizes=spec.resize.allowed_sizes or [],
@@ -33,13 +36,14 @@ def intent_for(draft: Draft) -> Intent:
 
 
 def _describe(draft: Draft, index: int) -> PodInfo:
-    pod = draft.workers.get(index)
+    pod, role = draft.workers.get(index), draft.role_of(index)
+    group = "" if role == names.WORKER else role
     if pod is None:
-        return PodInfo(Standing.STUCK if draft.seen.refusal else Standing.STARTING, started=False)
+        return PodInfo(Standing.STUCK if draft.seen.refusal else Standing.STARTING, started=False, group=group)
     if not pod.may_run:
         standing = Standing.GONE
     elif index not in draft.ledger.workers:
         standing = Standing.LEAVING
     else:
         standing = Standing.STUCK if pod.trouble else Standing.STARTING
-    return PodInfo(standing, pod.address, pod.started, inherited=pod.started and index < draft.ledger.inherited_below)
+    return PodInfo(standing, pod.address, pod.started, pod.started and index < draft.ledger.inherited_below, group)

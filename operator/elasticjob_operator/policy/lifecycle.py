@@ -13,7 +13,7 @@ def identify(draft: Draft) -> None:
     for condition in draft.status.conditions:  # `kubectl wait` takes no notice of one that is behind
         condition.observed_generation = draft.job.metadata.generation
     draft.status.selector = f"{names.JOB_LABEL}={draft.job.name},{names.ROLE_LABEL}={names.WORKER}"
-    draft.status.rendezvous.endpoint = f"{draft.job.host}:{STORE_PORT}"
+    draft.status.rendezvous.endpoint = draft.spec.rendezvous.endpoint or f"{draft.job.host}:{STORE_PORT}"
 
 
 def suspend(draft: Draft) -> None:
@@ -30,13 +30,13 @@ def suspend(draft: Draft) -> None:
 
 def _is_draining(draft: Draft) -> bool:
     """Meanwhile the coordinator stays, to let the workers stop at one step and to hear of their last save."""
-    running = [pod for pod in draft.workers.values() if pod.started and pod.may_run]
-    return draft.view is not None and any(not (p.deleted_by and draft.has_passed(p.deleted_by, 0)) for p in running)
+    return draft.view is not None and any(map(draft.is_leaving, draft.workers.values()))
 
 
 def start(draft: Draft) -> None:
-    template = json.dumps(draft.spec.template.to_json(), sort_keys=True)
-    digest = hashlib.sha256(template.encode()).hexdigest()[:8]
+    spec = draft.spec
+    templates = "".join(json.dumps(part.to_json(), sort_keys=True) for part in [spec.template, *(spec.groups or [])])
+    digest = hashlib.sha256(templates.encode()).hexdigest()[:8]
     # The template differs if the job was suspended, edited and resumed while we were away.
     if draft.holds("Suspended") or draft.ledger.template_digest not in ("", digest):
         _start_over(draft)
@@ -50,9 +50,8 @@ def start(draft: Draft) -> None:
 
 
 def _dismiss_workers(draft: Draft) -> None:
-    ledger = draft.ledger
-    ledger.workers = ledger.unborn = ledger.joined = frozenset()
-    ledger.replicas, ledger.template_digest = 0, ""
+    draft.retire(draft.ledger.workers)
+    draft.ledger.groups, draft.ledger.replicas, draft.ledger.template_digest = {}, 0, ""
 
 
 def _start_over(draft: Draft) -> None:
@@ -97,7 +96,7 @@ def fail(draft: Draft, reason: str, message: str) -> None:
     draft.status.phase = "Failed"
     draft.set_condition("Failed", True, reason, message)
     draft.warn("Failed", message)
-    draft.ledger.workers = frozenset()
+    draft.retire(draft.ledger.workers)
     _end(draft, "JobFailed")
 
 

@@ -42,6 +42,11 @@ class Pod:
     operator_digest: str = ""
 
     @property
+    def is_worker(self) -> bool:
+        """Of the template, or of a group."""
+        return self.role != names.COORDINATOR
+
+    @property
     def may_run(self) -> bool:
         return not self.finished and self.termination is None
 

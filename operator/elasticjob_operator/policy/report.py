@@ -2,8 +2,9 @@
 
 from elasticjob.protocol import SAVE_FAILED, Wait
 from elasticjob.text import count, printable, shorten
+from elasticjob_operator.api import names
 from elasticjob_operator.api.status import MAX_LISTED_PODS, Phase, WaitingPod
-from elasticjob_operator.policy import notes, reachability
+from elasticjob_operator.policy import etcd, notes, reachability
 from elasticjob_operator.policy.draft import Draft
 from elasticjob_operator.policy.pods import Pod
 from elasticjob_operator.policy.wording import last_line
@@ -18,7 +19,7 @@ _PHASES: dict[str, Phase] = {"Stopping": "Resizing", "BackOff": "Restarting"}
 
 def report(draft: Draft) -> None:
     status = draft.status
-    status.replicas = sum(pod.may_run for pod in draft.wanted_workers())
+    status.replicas = sum(pod.may_run and pod.role == names.WORKER for pod in draft.wanted_workers())
     problem = _problem(draft)
     _report_degraded(draft, problem)
     # While the coordinator is out of touch, training goes on as far as we know.
@@ -48,8 +49,8 @@ def _report_running(draft: Draft, problem: Wait | None) -> None:
 
 
 def _round_size(draft: Draft) -> int:
-    pods = len(draft.ledger.workers)
-    return pods if draft.status.rendezvous.handler == "C10d" else draft.spec.fit(pods)
+    pods, scalable = len(draft.ledger.workers), len(draft.scalable)
+    return pods if draft.status.rendezvous.is_stock else pods - scalable + draft.spec.fit(scalable)
 
 
 def _report_resizing(draft: Draft) -> None:
@@ -83,9 +84,7 @@ def _problem(draft: Draft) -> Wait | None:
     if coordinator and coordinator.termination and not coordinator.disruption:
         ending = coordinator.termination
         why = f"{ending.reason}, exit code {ending.code}: {last_line(ending.message)}"
-        return Wait(
-            "CoordinatorFailed", f"{coordinator.name} ended ({why}). It needs sh, and torch in the PATH's python"
-        )
+        return Wait("CoordinatorFailed", f"{coordinator.name} ended ({why}). It needs sh and python, with torch")
     for pod in [*draft.wanted_workers(), *filter(None, [coordinator])]:
         if pod.may_run and pod.trouble:
             return Wait(pod.trouble.reason, f"{pod.name}: {pod.trouble.message}")
@@ -94,7 +93,7 @@ def _problem(draft: Draft) -> Wait | None:
         return Wait("CoordinatorUnreachable", f"The operator cannot reach {coordinator.name}: {outage.error}")
     if draft.view and draft.view.running and (cut := reachability.describe(draft, draft.view.unreachable)):
         return Wait("PeerUnreachable", cut)
-    return notes.lasting_problem(draft)
+    return etcd.problem(draft) or notes.lasting_problem(draft)
 
 
 def _waiting(draft: Draft) -> list[WaitingPod]:
@@ -103,7 +102,7 @@ def _waiting(draft: Draft) -> list[WaitingPod]:
     connected = set(view.waiting) if view else set()
     waiting: list[WaitingPod] = []
     for index in sorted(draft.ledger.workers):
-        name = draft.job.worker_name(index)
+        name = draft.worker_name(index)
         if name not in training and len(waiting) < MAX_LISTED_PODS:
             why = (view and view.wait) if name in connected else _why_absent(draft, draft.workers.get(index))
             why = why or (_SPARE if training and draft.spec.resize.allowed_sizes else _NEXT_ROUND)
@@ -128,6 +127,7 @@ def _why_absent(draft: Draft, pod: Pod | None) -> Wait:
     if pod.started:
         return Wait(
             "NotJoined",
-            f"runs, but has not reached the rendezvous. Does it start torchrun? See: kubectl logs {pod.name}",
+            f"runs, but has not reached the rendezvous. If it starts no torchrun, set launcher: Operator. "
+            f"See: kubectl logs {pod.name}",
         )
     return Wait("SlowStart", f"its container has not started. See: kubectl describe pod {pod.name}")

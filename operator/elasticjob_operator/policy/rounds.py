@@ -43,7 +43,7 @@ def _record_handler(draft: Draft, view: View) -> None:
     if not view.handler or view.handler == draft.status.rendezvous.handler:
         return
     draft.status.rendezvous.handler = view.handler
-    if view.handler != draft.spec.rendezvous.backend:
+    if view.handler != draft.spec.rendezvous.backend and not view.notes:  # a note would give another reason
         draft.warn(
             "StockHandler",
             "Our hook did not load in torchrun, so PyTorch's stock handler is in use, which heals more slowly, "

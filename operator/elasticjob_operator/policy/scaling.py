@@ -1,7 +1,8 @@
 """Which workers the job wants. Their numbers are saved before any pod is made, so a stale cache doubles nothing."""
 
 from elasticjob.text import count, name_some
-from elasticjob_operator.policy import lifecycle
+from elasticjob_operator.api import names
+from elasticjob_operator.policy import etcd, lifecycle
 from elasticjob_operator.policy.draft import Draft
 
 
@@ -9,46 +10,52 @@ def note_births(draft: Draft) -> None:
     ledger = draft.ledger
     ledger.unborn -= draft.workers.keys()
     for index in sorted(ledger.unborn):
-        if draft.job.worker_name(index) in draft.seen.pods:  # left by an earlier job of the same name
-            draft.retire(index)
-            _reserve(draft, 1)
+        if draft.worker_name(index) in draft.seen.pods:  # left by an earlier job of the same name
+            role = draft.role_of(index)
+            draft.retire([index])
+            _reserve(draft, role, 1)
 
 
 def resize(draft: Draft) -> None:
     ledger, spec = draft.ledger, draft.spec
     before, ledger.replicas = ledger.replicas, spec.replicas
-    target = spec.replicas
-    if spec.rejoin.policy == "Never":
-        target = min(target, len(ledger.workers) + max(0, spec.replicas - before))
+    present, target = len(draft.scalable), spec.replicas
+    gaps = {group: size - len(ledger.groups.get(group, ())) for group, size in spec.group_sizes.items()}
+    if spec.rejoin.policy == "Never" and before:
+        target = min(target, present + max(0, spec.replicas - before))
+        losses = [f"Group {group} has lost {count(gap, 'pod')}" for group, gap in gaps.items() if gap]
         if target < spec.minimum:
-            left = f"Only {count(target, 'pod')} of the {spec.minimum} needed can train"
-            lifecycle.fail(draft, "BelowMinimum", f"{left}, and rejoin.policy Never replaces none")
+            losses.append(f"Only {count(target, 'pod')} of the {spec.minimum} needed can train")
+        if losses:
+            lifecycle.fail(draft, "BelowMinimum", f"{losses[0]}, and rejoin.policy Never replaces none")
             return
 
-    if target > len(ledger.workers):
-        added = name_some(_reserve(draft, target - len(ledger.workers)))
-        if not before:
-            draft.tell("Starting", f"Starting {count(target, 'pod')}: {added}")
-        elif before < spec.replicas:
-            draft.tell("Scaling", f"Replicas went from {before} to {spec.replicas}: adding {added}")
-    elif target < len(ledger.workers):
-        surplus = _least_useful(draft)[: len(ledger.workers) - target]
-        for index in surplus:
-            draft.retire(index)
-        removed = name_some([draft.job.worker_name(index) for index in surplus])
+    of_groups = [name for group, gap in gaps.items() for name in _reserve(draft, group, gap)]
+    added = _reserve(draft, names.WORKER, target - present)
+    if not before:
+        draft.tell("Starting", f"Starting {count(len(of_groups + added), 'pod')}: {name_some(of_groups + added)}")
+    elif added and before < spec.replicas:
+        draft.tell("Scaling", f"Replicas went from {before} to {spec.replicas}: adding {name_some(added)}")
+    elif target < present:
+        surplus = _least_useful(draft)[: present - target]
+        removed = name_some([draft.worker_name(index) for index in surplus])
+        draft.retire(surplus)
         draft.tell("Scaling", f"Replicas went from {before} to {spec.replicas}: removing {removed}")
 
 
-def _reserve(draft: Draft, number: int) -> list[str]:
+def _reserve(draft: Draft, role: str, number: int) -> list[str]:
     ledger = draft.ledger
-    reserved: list[int] = []
+    reserved: dict[int, str] = {}
     while len(reserved) < number:
-        if draft.job.worker_name(ledger.next_pod_index) not in draft.seen.pods:
-            reserved.append(ledger.next_pod_index)
+        name = names.pod(draft.job.name, role, ledger.next_pod_index)
+        if name not in draft.seen.pods:
+            reserved[ledger.next_pod_index] = name
         ledger.next_pod_index += 1
-    ledger.workers |= set(reserved)
-    ledger.unborn |= set(reserved)
-    return [draft.job.worker_name(index) for index in reserved]
+    ledger.workers = ledger.workers.union(reserved)
+    ledger.unborn = ledger.unborn.union(reserved)
+    if role != names.WORKER:
+        ledger.groups[role] = ledger.groups.get(role, frozenset()).union(reserved)
+    return list(reserved.values())
 
 
 def _least_useful(draft: Draft) -> list[int]:
@@ -61,16 +68,16 @@ def _least_useful(draft: Draft) -> list[int]:
             return False, False, False, -index
         return pod.name in members, index in draft.ledger.joined, pod.started, -index
 
-    return sorted(draft.ledger.workers, key=usefulness)
+    return sorted(draft.scalable, key=usefulness)
 
 
-def due_births(draft: Draft) -> list[int]:
+def due_births(draft: Draft) -> dict[int, str]:
+    """The workers to make now, with their roles."""
     hold = draft.ledger.hold_until
-    if hold and not draft.has_passed(hold, 0):
-        return []
-    if not draft.status.rendezvous.members:
-        # After a suspension, the old pods may still be saving the checkpoint that the new ones will read.
-        leaving = [pod for index, pod in draft.workers.items() if index not in draft.ledger.workers and pod.may_run]
-        if any(pod.started and not (pod.deleted_by and draft.has_passed(pod.deleted_by, 0)) for pod in leaving):
-            return []
-    return sorted(draft.ledger.unborn)
+    if (hold and not draft.has_passed(hold, 0)) or etcd.keeps_pods_waiting(draft):
+        return {}
+    # After a suspension, the old pods may still be saving the checkpoint that the new ones will read.
+    unwanted = (pod for index, pod in draft.workers.items() if index not in draft.ledger.workers)
+    if not draft.status.rendezvous.members and any(map(draft.is_leaving, unwanted)):
+        return {}
+    return {index: draft.role_of(index) for index in sorted(draft.ledger.unborn)}

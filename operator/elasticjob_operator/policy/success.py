@@ -8,7 +8,7 @@ from elasticjob_operator.policy.pods import Pod
 
 
 def _stock_members(draft: Draft) -> list[Pod | None]:
-    if draft.view is None or draft.status.rendezvous.handler != "C10d":
+    if draft.view is None or not draft.status.rendezvous.is_stock:
         return []
     pods = {pod.name: pod for pod in draft.workers.values()}
     return [pods.get(member.pod) for member in draft.view.members]

@@ -71,7 +71,7 @@ def token_variable(job: Job) -> Object:
 
 
 def runtime_volume(job: Job) -> Object:
-    return {"name": RUNTIME_VOLUME, "configMap": {"name": job.runtime_name}}
+    return {"name": RUNTIME_VOLUME, "configMap": {"name": job.runtime_name, "defaultMode": 0o555}}
 
 
 def runtime_mount() -> Object:

@@ -3,6 +3,7 @@
 from elasticjob.settings import CONTROL_PORT, STORE_PORT, variable
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
+from elasticjob_operator.api.command import hook_can_load
 from elasticjob_operator.api.job import Job
 from elasticjob_operator.resources import common
 
@@ -29,6 +30,10 @@ def coordinator_pod(job: Job, index: int, avoid_nodes: list[str], config: common
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": 1,
     }
+    if job.spec.rendezvous.endpoint:
+        settings[variable("etcd_endpoint")] = job.spec.rendezvous.endpoint
+    if job.spec.rendezvous.backend != "Managed" or not hook_can_load(job.spec.template.trainer, job.spec.launcher):
+        settings[variable("expects_stock")] = 1
     container = {
         **_pick(trainer, _FROM_THE_CONTAINER),
         "name": names.COORDINATOR,

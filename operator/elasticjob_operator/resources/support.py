@@ -47,7 +47,7 @@ def rendezvous_service(job: Job) -> Object:
 def network_policy(job: Job, config: common.Config) -> Object:
     """The c10d store has no authentication, and stock agents unpickle what is in it."""
     sources: list[Object] = [{"podSelector": {"matchLabels": common.labels(job)}}]
-    if job.spec.template.spec.to_json().get("hostNetwork"):
+    if any(role.template.spec.to_json().get("hostNetwork") for role in job.spec.roles.values()):
         # Such pods look like their nodes. An empty list admits everybody, for want of the nodes' addresses.
         sources = [{"ipBlock": {"cidr": cidr}} for cidr in config.node_cidrs]
     operator = {

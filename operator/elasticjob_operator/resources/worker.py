@@ -4,6 +4,7 @@ from elasticjob.settings import MAX_PODS, STOCK_HANDLER_OPTIONS, STORE_PORT, var
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
 from elasticjob_operator.api.job import Job
+from elasticjob_operator.api.spec import Role
 from elasticjob_operator.resources import common
 
 # The stock agent spends one on each lost peer too, and its own default is none.
@@ -11,8 +12,9 @@ _STOCK_MAX_RESTARTS = 10
 _DEFAULT_GRACE_SECONDS = 30
 
 
-def worker_pod(job: Job, index: int, avoid_nodes: list[str]) -> Object:
-    template, trainer_name = job.spec.template.to_json(), job.spec.template.trainer.name
+def worker_pod(job: Job, index: int, avoid_nodes: list[str], role_name: str = names.WORKER) -> Object:
+    role = job.spec.roles[role_name]
+    template, trainer_name = role.template.to_json(), role.template.trainer.name
     spec = template["spec"]
     trainer = next(container for container in spec["containers"] if container["name"] == trainer_name)
 
@@ -27,53 +29,74 @@ def worker_pod(job: Job, index: int, avoid_nodes: list[str]) -> Object:
     if not spec.get("hostIPC") and not any(str(mount.get("mountPath")).rstrip("/") == "/dev/shm" for mount in mounts):
         volumes.append({"name": "elasticjob-shm", "emptyDir": {"medium": "Memory"}})
         mounts.append({"name": "elasticjob-shm", "mountPath": "/dev/shm"})
-    if trainer.get("command"):
+    if trainer.get("command") or job.spec.launcher == "Operator":
         volumes.append(common.runtime_volume(job))
         mounts.append(common.runtime_mount())
-        trainer["command"] = [*common.LAUNCH, *trainer["command"]]
+        _put_runtime_in_reach(trainer)
 
     theirs = trainer.get("env", [])
     overridden = {str(entry.get("name")) for entry in theirs}
-    ours = [*_hook_variables(job, index, spec), *_torchrun_variables(job, trainer)]
+    ours = [*_hook_variables(job, role, index, spec), *_torchrun_variables(job, role)]
     trainer["env"] = [entry for entry in ours if entry["name"] not in overridden] + theirs
 
-    metadata = common.pod_metadata(job, names.WORKER, index, trainer_name, template.get("metadata", {}))
+    metadata = common.pod_metadata(job, role.name, index, trainer_name, template.get("metadata", {}))
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _put_runtime_in_reach(trainer: Object) -> None:
+    if trainer.get("command"):
+        trainer["command"] = [*common.LAUNCH, *trainer["command"]]
+        return
+    # An ENTRYPOINT cannot be wrapped. This hides the image's own PYTHONPATH, but not the template's.
+    env = trainer.get("env", [])
+    theirs = [entry["value"] for entry in env if entry.get("name") == "PYTHONPATH" and entry.get("value")]
+    trainer["env"] = [entry for entry in env if entry.get("name") != "PYTHONPATH"]
+    trainer["env"].append({"name": "PYTHONPATH", "value": ":".join([f"{common.RUNTIME_PATH}/runtime.zip", *theirs])})
 
 
 def _pod_address(name: str) -> Object:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
 
-def _hook_variables(job: Job, index: int, spec: Object) -> list[Object]:
+def _hook_variables(job: Job, role: Role, index: int, spec: Object) -> list[Object]:
     settings = {
-        "pod": job.worker_name(index),
+        "pod": names.pod(job.name, role.name, index),
         "run_id": common.run_id(job),
         "backend": job.spec.rendezvous.backend,
         "coordinator_host": job.host,
         "grace_seconds": spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
-        "nproc": job.spec.nproc_per_node,
+        "nproc": role.nproc_per_node,
+        "launcher": job.spec.launcher,
+        "role": role.name if job.spec.groups else None,
+        "etcd_endpoint": job.spec.rendezvous.endpoint,
         "strategy": job.spec.resize.strategy,
         "preload": ",".join(job.spec.resize.preload or []) or None,
         # The kubelet expands $(NAME) in a variable's value, and turns $$ into $.
         "checkpoint_dir": job.spec.checkpoint_dir and job.spec.checkpoint_dir.replace("$", "$$"),
     }
     plain = common.variables({variable(field): value for field, value in settings.items() if value is not None})
-    return [*plain, _pod_address(variable("address")), common.token_variable(job)]
+    return [*plain, _pod_address(variable("address")), common.token_variable(job), *_slurm_variables(job, role)]
 
 
-def _torchrun_variables(job: Job, trainer: Object) -> list[Object]:
+def _slurm_variables(job: Job, role: Role) -> list[Object]:
+    """What the agent needs to make SLURM's own. Without a limit, the kubelet gives the node's CPUs."""
+    cpus = {"name": variable("cpus"), "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}}
+    plain = common.variables({variable("slurm_job"): job.name, variable("gpus"): role.template.trainer.gpus})
+    return [*plain, cpus] if job.spec.slurm_env else []
+
+
+def _torchrun_variables(job: Job, role: Role) -> list[Object]:
     """Enough for the stock handler, where the hook cannot load."""
-    limits = trainer.get("resources", {}).get("limits", {})
-    gpus = next((amount for name, amount in limits.items() if name.endswith("/gpu") and str(amount) != "0"), 1)
+    etcd = job.spec.rendezvous.endpoint
     plain = common.variables(
         {
-            "PET_RDZV_BACKEND": "c10d",
-            "PET_RDZV_ENDPOINT": f"{job.host}:{STORE_PORT}",
+            "PET_RDZV_BACKEND": "etcd-v2" if etcd else "c10d",
+            "PET_RDZV_ENDPOINT": etcd or f"{job.host}:{STORE_PORT}",
             "PET_RDZV_ID": common.run_id(job),
             "PET_RDZV_CONF": ",".join(f"{key}={value}" for key, value in STOCK_HANDLER_OPTIONS.items()),
             "PET_NNODES": f"{job.spec.minimum}:{MAX_PODS + 1}",
-            "PET_NPROC_PER_NODE": job.spec.nproc_per_node or gpus,
+            "PET_NPROC_PER_NODE": role.nproc_per_node or role.template.trainer.gpus or 1,
+            **({"PET_ROLE": role.name} if job.spec.groups else {}),
             "PET_MAX_RESTARTS": _STOCK_MAX_RESTARTS,
             "PET_MONITOR_INTERVAL": 0.1,
             # With sharing on, survivors never publish the master's address again, and a newcomer hangs.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import signal
 import time
@@ -10,10 +11,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
+from elasticjob import slurm
 from elasticjob.agent.process import Child, Process
 from elasticjob.agent.saves import SaveWatch, is_open_for_writing
 from elasticjob.echoes import is_echo
 from elasticjob.protocol import Failure, Note, Resumed, Save, Seat, Stack, TrainerOrders, TrainerState
+from elasticjob.settings import WorkerSettings
 from elasticjob.torch_internals import TorchAgent
 from elasticjob.warm.client import ForkServer
 
@@ -26,24 +29,33 @@ _KILL_SECONDS = 5.0
 
 class Group:
     def __init__(
-        self, agent: TorchAgent, seat: Seat, forks: ForkServer | None, folder: str, on_change: Callable[[], None]
+        self,
+        agent: TorchAgent,
+        seat: Seat,
+        forks: ForkServer | None,
+        settings: WorkerSettings,
+        on_change: Callable[[], None],
     ) -> None:
         """A seat in round 0 starts the processes ahead of any round."""
         self._agent = agent
         self._forks = forks
+        self._settings = settings
         self._on_change = on_change
         self._processes: list[Process] = []  # stays empty where torch runs a function instead of a command
         self._orders = TrainerOrders()
         self._stopped_at = math.inf
-        agent.start(seat, self._spawn)
+        agent.start(seat, functools.partial(self._spawn, seat))
         self.take(seat)
-        self._folder = Path(folder) if folder else None
+        self._folder = Path(settings.checkpoint_dir) if settings.checkpoint_dir else None
         self._sessions = [process.child.pid for process in self._processes]
         self._saves = SaveWatch(self._folder, self._sessions, seat.index == 0, on_change) if self._folder else None
 
     def _spawn(
-        self, command: Sequence[str], env: dict[str, str], stdout: IO[str] | None, stderr: IO[str] | None
+        self, seat: Seat, command: Sequence[str], env: dict[str, str], stdout: IO[str] | None, stderr: IO[str] | None
     ) -> Child:
+        if self._settings.slurm_job:
+            constant = slurm.of_process(self._settings, len(self._processes), int(env["LOCAL_WORLD_SIZE"]))
+            env = {**env, **constant, **slurm.of_round(seat, int(env["RANK"]))}
         process = Process(command, env, stdout, stderr, self._forks, self._on_change)
         self._processes.append(process)
         return process.child

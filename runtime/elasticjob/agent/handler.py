@@ -30,7 +30,7 @@ _NEW_ROUND = {
 
 
 class ManagedHandler(RendezvousHandler):
-    def __init__(self, settings: WorkerSettings, procs: int, join_timeout: float) -> None:
+    def __init__(self, settings: WorkerSettings, procs: int, role: str, join_timeout: float) -> None:
         self._settings = settings
         self._join_timeout = join_timeout
         self._signal: signal.Signals | None = None
@@ -41,7 +41,7 @@ class ManagedHandler(RendezvousHandler):
         self._link = Link(
             (settings.coordinator_host, CONTROL_PORT),
             Hello(VERSION, settings.token, settings.pod),
-            AgentState(settings.address, procs, contact_port=self._reachability.port),
+            AgentState(settings.address, procs, contact_port=self._reachability.port, role=role),
             self._woken.set,
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 
@@ -11,6 +12,11 @@ from elasticjob import channel
 
 LAUNCHER_MODULE = "torch.distributed.launcher.api"
 OPTIMIZER_MODULE = "torch.optim.optimizer"
+STORES_MODULE = "torch.distributed.rendezvous"
+ACCELERATE_MODULE = "accelerate.commands.launch"
+# Set in a pod whose command is Python itself, and unset again if that turns out to be a launcher.
+UNLAUNCHED_VARIABLE = "ELASTICJOB_UNLAUNCHED"
+_LAUNCHERS = ("elasticjob.agent", "torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate")
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,39 +25,58 @@ if TYPE_CHECKING:
 
 
 class _AfterImport:
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self._name, self._action = name, action
+    def __init__(self) -> None:
+        self.actions: dict[str, list[Callable[[ModuleType], None]]] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == self._name else None
+        spec = PathFinder.find_spec(name, path) if name in self.actions else None
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
 
         def execute_and_hook(module: ModuleType) -> None:
             execute(module)
-            self._action(module)
+            for action in self.actions[name]:
+                action(module)
 
         spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec
 
 
+_finder = _AfterImport()
+
+
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
         action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _AfterImport(name, action))
+        return
+    _finder.actions.setdefault(name, []).append(action)
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
 
 
-def _take_over_launcher(module: ModuleType) -> None:
-    from elasticjob.agent import launcher
+def _late(module: str, function: str) -> Callable[[ModuleType], None]:
+    return lambda hooked: getattr(import_module(f"elasticjob.agent.{module}"), function)(hooked)
 
-    launcher.take_over(module)
+
+def _launch_the_entrypoint() -> None:
+    """A container without a command cannot be wrapped, so its ENTRYPOINT starts again under our launcher."""
+    with open("/proc/self/cmdline", "rb") as file:  # noqa: PTH123
+        words = [os.fsdecode(word) for word in file.read().split(b"\0")[:-1]]
+    if not any(word.rpartition("/")[2] in _LAUNCHERS for word in words[1:4]):
+        os.execv(sys.executable, [sys.executable, "-m", "elasticjob.agent", *words])
 
 
 def install(sitecustomize: str) -> None:
     if "ELASTICJOB_POD" in os.environ:
-        after_import(LAUNCHER_MODULE, _take_over_launcher)
+        after_import(LAUNCHER_MODULE, _late("launcher", "take_over"))
+        after_import(ACCELERATE_MODULE, _late("accelerate", "take_over"))
+        after_import(STORES_MODULE, _late("lone_worlds", "watch_stores"))
+        after_import(OPTIMIZER_MODULE, _late("lone_worlds", "watch_optimizers"))
+        if os.getpid() == 1:
+            if os.environ.get("ELASTICJOB_LAUNCHER") == "Operator":
+                _launch_the_entrypoint()
+            os.environ[UNLAUNCHED_VARIABLE] = "1"
     if os.getpid() == 1:
         import signal
 

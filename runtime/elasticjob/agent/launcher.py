@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 import os
 from typing import Any
 
+import torch
+
 from elasticjob import torch_internals
 from elasticjob.agent import network
 from elasticjob.agent.handler import BACKEND, ManagedHandler
-from elasticjob.settings import MAX_PODS, STOCK_HANDLER_OPTIONS, STORE_PORT, WorkerSettings
+from elasticjob.agent.hook import UNLAUNCHED_VARIABLE
+from elasticjob.agent.log import say
+from elasticjob.settings import MAX_PODS, MISFIT_KEY, STOCK_HANDLER_OPTIONS, STORE_PORT, WorkerSettings
+from elasticjob.text import name_some
+
+_STORE_PATIENCE = datetime.timedelta(minutes=10)  # the coordinator may still be pulling its image
 
 
 def take_over(launcher_module: Any) -> None:
@@ -19,20 +27,19 @@ def take_over(launcher_module: Any) -> None:
     def launch_in_job(config: Any, *args: Any, **kwargs: Any) -> Any:
         settings = WorkerSettings.read(os.environ)
         with network.claim_pod(settings.pod, settings.run_id):
+            os.environ.pop(UNLAUNCHED_VARIABLE, None)
             _configure(config, settings)
             if settings.backend == "Managed":
-                join_timeout = float(config.rdzv_configs["join_timeout"])
-                handler = ManagedHandler(settings, config.nproc_per_node, join_timeout)
-                config.rdzv_backend = BACKEND
-                torch_internals.install_handler(handler, handler.run, handler.on_signal)
+                _supply_handler(config, settings)
             return launch_agent(config, *args, **kwargs)
 
     launcher_module.launch_agent = launch_in_job
 
 
 def _configure(config: Any, settings: WorkerSettings) -> None:
-    config.rdzv_backend = "c10d"
-    config.rdzv_endpoint = f"{settings.coordinator_host}:{STORE_PORT}"
+    config.rdzv_backend = "etcd-v2" if settings.etcd_endpoint else "c10d"
+    config.rdzv_endpoint = settings.etcd_endpoint or f"{settings.coordinator_host}:{STORE_PORT}"
+    config.role = settings.role or config.role
     config.run_id = settings.run_id
     config.local_addr = settings.address
     config.min_nodes, config.max_nodes = 1, MAX_PODS + 1  # the real bounds can change, so the coordinator keeps them
@@ -42,3 +49,25 @@ def _configure(config: Any, settings: WorkerSettings) -> None:
         config.nproc_per_node = torch_internals.count_processes(settings.nproc)
     if interface := network.interface_for_gloo(settings.address):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        os.environ.setdefault("TP_SOCKET_IFNAME", interface)
+
+
+def _supply_handler(config: Any, settings: WorkerSettings) -> None:
+    if missing := torch_internals.missing_parts():
+        _report_misfit(missing, settings)
+        return
+    join_timeout = float(config.rdzv_configs["join_timeout"])
+    handler = ManagedHandler(settings, config.nproc_per_node, config.role, join_timeout)
+    config.rdzv_backend = BACKEND
+    torch_internals.install_handler(handler, handler.run, handler.on_signal)
+
+
+def _report_misfit(missing: list[str], settings: WorkerSettings) -> None:
+    """Through the store: a word in our own protocol would tell the coordinator to ignore stock agents."""
+    message = (
+        f"Our hook does not fit torch {torch.__version__}, which lacks {name_some(missing)}. PyTorch's stock handler "
+        "is in use, which heals more slowly, always restarts cold, and sets no SLURM variables"
+    )
+    say(message)
+    store = vars(torch.distributed)["TCPStore"](settings.coordinator_host, STORE_PORT, timeout=_STORE_PATIENCE)
+    store.set(MISFIT_KEY, message)

@@ -10,7 +10,7 @@ from typing import Any
 from elasticjob.agent.group import Group
 from elasticjob.agent.link import Link
 from elasticjob.agent.log import say
-from elasticjob.protocol import Note, Seat
+from elasticjob.protocol import Host, Note, Seat
 from elasticjob.settings import WorkerSettings
 from elasticjob.torch_internals import TorchAgent
 from elasticjob.warm.client import ForkServer
@@ -68,16 +68,16 @@ class Supervisor:
         elif group:
             group.tell(ended=ended, save=orders.save)
         if self.group is None and orders.prepare and not (orders.seat or self._could_not_prepare or self.is_warming()):
-            procs = self._link.state.procs
+            here = Host(self._settings.address, self._link.state.procs)
             # No rank is known yet. These are not 0, so that the script does not take itself for the first.
-            self.enter(Seat(0, 1, 2, procs, 2 * procs, self._settings.address, 0))
+            self.enter(Seat(0, 1, 2, here.procs, 2 * here.procs, here.address, 0, hosts=[here, here]))
 
     def enter(self, seat: Seat) -> Group:
         self._could_not_prepare = False
         if self.group:
             self.group.take(seat)
         else:
-            self.group = Group(self._agent, seat, self._forks, self._settings.checkpoint_dir, self._wake)
+            self.group = Group(self._agent, seat, self._forks, self._settings, self._wake)
         return self.group
 
     def must_start_cold(self) -> bool:

@@ -2,6 +2,14 @@
 # Usage: launch.sh COMMAND...   Runs the command with the runtime ahead of the image's own PYTHONPATH.
 PYTHONPATH=${0%/*}/runtime.zip${PYTHONPATH:+:$PYTHONPATH}
 export PYTHONPATH
+[ -z "$ELASTICJOB_SLURM_JOB" ] || PATH=${0%/*}:$PATH # for scontrol
+
+if [ "$ELASTICJOB_LAUNCHER" = Operator ]; then
+  case ${1##*/} in
+  python | python[0-9]*) set -- "$1" -m elasticjob.agent "$@" ;;
+  *) set -- "$(command -v python || echo python3)" -m elasticjob.agent "$@" ;;
+  esac
+fi
 
 # dash drops variables whose names hold dots or hyphens, so those are handed on through env.
 # Newlines in their values travel as \001 meanwhile.

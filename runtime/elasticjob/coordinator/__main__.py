@@ -1,13 +1,17 @@
 """`python -m elasticjob.coordinator`"""
 
 import asyncio
+import importlib
 import logging
 import os
 import signal
+import sys
 import time
 
+from elasticjob.coordinator.etcd import Etcd
 from elasticjob.coordinator.keeper import Keeper
 from elasticjob.coordinator.server import Server
+from elasticjob.coordinator.stock_side import Backend, StockSide
 from elasticjob.coordinator.store import Store
 from elasticjob.settings import CoordinatorSettings
 
@@ -18,8 +22,16 @@ async def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: os._exit(0))
     settings = CoordinatorSettings.read(os.environ)
     epoch = time.time() - time.monotonic()
-    store = Store(settings.listen_address, int(settings.store_port), settings.run_id, epoch)
-    await Server(settings, Keeper(epoch, time.monotonic()), store).serve()
+    if settings.expects_stock:
+        importlib.import_module("torch")  # before we listen: loading its libraries stalls every thread
+    await Server(settings, Keeper(epoch, time.monotonic()), StockSide(_backend(settings), epoch)).serve()
+    sys.exit("the store has failed")
+
+
+def _backend(settings: CoordinatorSettings) -> Backend:
+    if settings.etcd_endpoint:
+        return Etcd(settings.etcd_endpoint, settings.run_id)
+    return Store(settings.listen_address, int(settings.store_port), settings.run_id)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class Chronicle:
         self.last_rounds.update((member.pod, number) for member in members)
 
     def begin(self, number: int, members: list[Member], intent: Intent, now: float, cause: str = "") -> None:
-        size = intent.fit(intent.replicas)
+        size = intent.full_size
         change, detail = explain_change(self.pods, [member.pod for member in members], self._size, size)
         self.adopt(number, members)
         self._size = size

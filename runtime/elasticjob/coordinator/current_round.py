@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping
 
@@ -17,22 +16,6 @@ _ECHO_PATIENCE_SECONDS = 2.0  # for the rank that caused an echo to tell its own
 _STACK_PATIENCE_SECONDS = 3.0
 _RECONNECT_SECONDS = 1.5  # the longest that an agent takes to try again
 _STRAGGLER_SECONDS = 30.0  # a pod that is this late in stopping its processes is given up
-
-
-def seat_members(number: int, pods: list[str], peers: Mapping[str, Peer]) -> dict[str, Seat]:
-    first_ranks = [0, *itertools.accumulate(peers[pod].state.procs for pod in pods)]
-    master = peers[pods[0]].state
-    return {
-        pod: Seat(number, index, len(pods), first_ranks[index], first_ranks[-1], master.address, master.master_port)
-        for index, pod in enumerate(pods)
-    }
-
-
-def choose_contacts(pods: list[str], peers: Mapping[str, Peer]) -> dict[str, list[Contact]]:
-    """Each pod checks its two neighbours and the pod opposite: three connections out, and three in."""
-    contacts = [Contact(pod, peers[pod].state.address, peers[pod].state.contact_port) for pod in pods]
-    steps = sorted({step % len(pods) for step in (1, -1, len(pods) // 2)} - {0})
-    return {pod: [contacts[(index + step) % len(pods)] for step in steps] for index, pod in enumerate(pods)}
 
 
 class Round:

@@ -7,10 +7,11 @@ import math
 
 from elasticjob.coordinator.bulletin import Bulletin
 from elasticjob.coordinator.chronicle import Chronicle
-from elasticjob.coordinator.current_round import Round, choose_contacts, seat_members
+from elasticjob.coordinator.current_round import Round
 from elasticjob.coordinator.inheritance import inherit_round
 from elasticjob.coordinator.peers import Peer
 from elasticjob.coordinator.rounds import ABANDON_AFTER_TIMEOUTS, Situation, next_round
+from elasticjob.coordinator.seating import choose_contacts, seat_members
 from elasticjob.coordinator.stopwatch import Stopwatch
 from elasticjob.protocol import (
     AgentState,
@@ -185,8 +186,9 @@ class Keeper:
         self._chronicle.begin(number, [Member(pod, self.peers[pod].state.procs) for pod in pods], intent, now, cause)
         self._round = Round(number, len(pods), now)
         self._round.keep_from = last.number if last and not last.spoiled_its_processes else number
-        self._round.seats = dict(seat_members(number, pods, self.peers))
-        self._round.contacts = choose_contacts(pods, self.peers)
+        members = {pod: self.peers[pod].state for pod in pods}
+        self._round.seats = dict(seat_members(number, members, intent.list_hosts))
+        self._round.contacts = choose_contacts(members)
         self._round.step(intent, self.peers, now)
         self._has_formed_a_round = True
 

@@ -30,16 +30,15 @@ def next_round(intent: Intent, situation: Situation, now: float) -> list[str] | 
     wanted = intent.wanted()
     present = {pod for pod in wanted if pod in situation.ready or pod in situation.busy}
     survivors = [pod for pod in situation.last if pod in present]
-    newcomers = _newcomers(intent, situation, wanted, len(survivors))
-    members = (survivors + newcomers)[: intent.fit(len(survivors) + len(newcomers))]
+    newcomers = _newcomers(intent, situation, wanted, survivors)
+    members = _line_up(intent, survivors + newcomers)
     running = situation.running_since is not None
 
     if running and len(members) <= len(survivors):
-        must_shrink = len(survivors) == len(situation.last) > len(members) >= intent.minimum
+        must_shrink = len(survivors) == len(situation.last) > len(members) and not _shortfall(intent, members)
         return members if must_shrink else None
-    if len(members) < intent.minimum:
-        needed = min((size for size in intent.allowed_sizes if size >= intent.minimum), default=intent.minimum)
-        return Wait("BelowMinimum", f"{len(survivors + newcomers)} of the {count(needed, 'pod')} needed can join")
+    if shortfall := _shortfall(intent, survivors + newcomers):
+        return Wait("BelowMinimum", shortfall)
     wait = _second_world(intent, situation, survivors)
     if running or not situation.last:
         wait = wait or _cooling_down(intent, situation, now) or _settling(intent, situation, members, newcomers, now)
@@ -50,21 +49,43 @@ def next_round(intent: Intent, situation: Situation, now: float) -> list[str] | 
     return wait or members
 
 
-def _newcomers(intent: Intent, situation: Situation, wanted: list[str], survivors: int) -> list[str]:
+def _of_group(intent: Intent, group: str, pods: list[str]) -> list[str]:
+    return [pod for pod in pods if intent.pods[pod].group == group]
+
+
+def _line_up(intent: Intent, pods: list[str]) -> list[str]:
+    """The groups take the first ranks. Within each, and among the rest, the order is kept."""
+    fixed = [pod for group, size in intent.groups.items() for pod in _of_group(intent, group, pods)[:size]]
+    others = _of_group(intent, "", pods)
+    return fixed + others[: intent.fit(len(others))]
+
+
+def _shortfall(intent: Intent, pods: list[str]) -> str:
+    """What those pods lack to form a round."""
+    for group, size in intent.groups.items():
+        if (present := len(_of_group(intent, group, pods))) < size:
+            return f"{present} of the {count(size, 'pod')} of group {group} can join"
+    if intent.fit(present := len(_of_group(intent, "", pods))) >= intent.minimum:
+        return ""
+    needed = min((size for size in intent.allowed_sizes if size >= intent.minimum), default=intent.minimum)
+    return f"{present} of the {count(needed, 'pod')} needed can join"
+
+
+def _newcomers(intent: Intent, situation: Situation, wanted: list[str], survivors: list[str]) -> list[str]:
     last = set(situation.last)
     # A successor of ours must be able to learn from the operator which pods we may have admitted.
     arrivals = [pod for pod in wanted if pod in situation.ready and pod not in last and intent.pods[pod].started]
     if intent.readmit:
         return arrivals
     fresh = [pod for pod in arrivals if pod not in situation.veterans]
-    holds_nobody_back = situation.running_since is None and survivors + len(fresh) < intent.minimum
+    holds_nobody_back = situation.running_since is None and _shortfall(intent, survivors + fresh)
     return arrivals if holds_nobody_back else fresh
 
 
 def _second_world(intent: Intent, situation: Situation, survivors: list[str]) -> Wait | None:
     """A round cannot train without any one of its members, so one survivor proves that it is over."""
     suspects = [] if survivors else [pod for pod in situation.last if intent.may_run(pod) and _unseen(pod, situation)]
-    if not suspects and len(situation.unaccounted) >= intent.minimum:
+    if not suspects and len(situation.unaccounted) >= intent.fixed + intent.minimum:
         suspects = list(situation.unaccounted)
     if not suspects:
         return None
@@ -94,6 +115,6 @@ def _settling(
         if pod.standing is Standing.STARTING and not (pod.started and name in situation.heard)
     ]
     first_arrival = min(situation.ready[pod] for pod in newcomers)
-    if not starting or len(members) >= intent.fit(intent.replicas) or now >= first_arrival + intent.settle_seconds:
+    if not starting or len(members) >= intent.full_size or now >= first_arrival + intent.settle_seconds:
         return None
     return Wait("Settling", f"holding on for {name_some(starting)} to start, so that all enter together")

@@ -7,11 +7,12 @@ import contextlib
 import hmac
 import logging
 import time
-from typing import Any, Protocol
+from typing import Any
 
 from elasticjob import wire
 from elasticjob.coordinator.keeper import Keeper
-from elasticjob.protocol import VERSION, AgentState, Beat, Hello, Intent, Refusal, View
+from elasticjob.coordinator.stock_side import StockSide
+from elasticjob.protocol import VERSION, AgentState, Beat, Hello, Intent, Refusal
 from elasticjob.settings import MAX_PROCS, CoordinatorSettings
 
 _TICK_SECONDS = 0.1
@@ -19,13 +20,6 @@ _HELLO_SECONDS = 3.0
 _SILENCE_SECONDS = 60.0  # or twice the heartbeat timeout, if that is longer
 _BEAT = wire.encode(Beat())
 log = logging.getLogger(__name__)
-
-
-class StockSide(Protocol):
-    in_use: bool
-
-    def step(self, intent: Intent, now: float) -> None: ...
-    def view(self) -> View: ...
 
 
 class _Connection(asyncio.Protocol):
@@ -100,7 +94,8 @@ class Server:
         host, port = self._settings.listen_address or None, int(self._settings.control_port)
         async with await asyncio.get_running_loop().create_server(lambda: _Connection(self), host, port, backlog=4096):
             log.info("listening")
-            while True:
+            stock_side = self._stock.start()
+            while stock_side.is_alive():
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), _TICK_SECONDS)
                 self._changed.clear()
@@ -149,9 +144,8 @@ class Server:
         if intent is None:
             return
         # A job has one handler. Once an agent has shown the job's token, the open store counts for nothing.
-        if not keeper.has_met_an_agent:
-            self._stock.step(intent, now)
-        view = self._stock.view() if self._stock.in_use and not keeper.has_met_an_agent else keeper.view(now)
+        self._stock.intent = None if keeper.has_met_an_agent else intent
+        view = (self._stock.intent and self._stock.view) or keeper.view(now)
         for pod, connection in list(self._by_pod.items()):
             connection.send_if_changed(keeper.orders(pod) if pod else view)
         if view.history and (record := view.history[-1]).number > self._logged_round:

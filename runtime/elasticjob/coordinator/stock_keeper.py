@@ -57,14 +57,21 @@ class StockKeeper:
         self._identify(state, intent, now)
         self._watch_for_closure(state, intent, now)
         if state.complete and state.round != self._stock_round:
-            self._stock_round, self._seated, self._sizes_known = state.round, state.participants, False
-            members = [Member(self._pods.get(node, node.address), 1) for node in state.participants]
-            self._chronicle.begin(self._chronicle.number + 1, members, intent, now)
+            self._take_up_round(state, intent, now)
         if not self._sizes_known:
             self._learn_sizes()
         self._chronicle.forget_all_but(intent)
         self._find_abandoned(state, intent, now)
         self._state = state
+
+    def _take_up_round(self, state: StockState, intent: Intent, now: float) -> None:
+        pods = [self._pods.get(node, node.address) for node in state.participants]
+        saved = self._chronicle.pods
+        # State in etcd outlives a coordinator, and so does the round.
+        inherited = self._state == StockState() and bool(saved) and pods[: len(saved)] == saved
+        self._stock_round, self._seated, self._sizes_known = state.round, state.participants, inherited
+        if not inherited:
+            self._chronicle.begin(self._chronicle.number + 1, [Member(pod, 1) for pod in pods], intent, now)
 
     def _find_abandoned(self, state: StockState, intent: Intent, now: float) -> None:
         """An agent that was dropped for silence never learns of it, so if its processes hang it never returns."""

@@ -1,59 +1,61 @@
-"""The job's c10d store, and the coordinator's turns at the stock handler's state in it."""
+"""The job's c10d store. Our own handler has no use for it, so torch is imported only for the first caller."""
 
 from __future__ import annotations
 
 import datetime
-import json
-import logging
-
-from torch.distributed import TCPStore  # type: ignore[attr-defined]
+import select
+import socket
+from typing import Any
 
 from elasticjob import torch_internals
-from elasticjob.coordinator import stock_state
-from elasticjob.coordinator.stock_keeper import StockKeeper
-from elasticjob.protocol import Intent, View, Wait
-from elasticjob.settings import MAX_PROCS
+from elasticjob.protocol import Note
+from elasticjob.settings import MISFIT_KEY
 
-_ABSENT = "absent"
+_ABSENT = b"absent"
 _NO_STATE_YET = b"Y2FuaW1hZGFt"  # what the stock handler stores before its first write
-log = logging.getLogger(__name__)
 
 
 class Store:
-    def __init__(self, address: str, port: int, run_id: str, epoch: float) -> None:
-        timeout = datetime.timedelta(seconds=30)
-        self._store = TCPStore(address or "localhost", port, is_master=True, timeout=timeout, wait_for_workers=False)
-        self._run_id = run_id
-        self._keeper = StockKeeper(epoch, self._count_procs)
-        self._problem = ""
-        self.in_use = False
+    handler = "C10d"
 
-    def step(self, intent: Intent, now: float) -> None:
-        key = torch_internals.stock_state_key(self._run_id)
-        stored = self._peek(key)
-        if stored is None or stored == _NO_STATE_YET:
-            return
-        self.in_use = True
-        try:
-            state = stock_state.decode(stored)
-        except stock_state.UnreadableState as error:
-            if str(error) != self._problem:
-                self._problem = str(error)
-                log.warning("%s", error)
-            return
-        self._problem = ""
-        wanted = self._keeper.step(state, intent, now)
-        if wanted != state:
-            encoded = stock_state.encode(wanted)
-            # If an agent wrote meanwhile, the next step starts from its write.
-            if self._compare_set(key, stored.decode(), encoded.decode()) == encoded:
-                self._keeper.note_written(wanted)
+    def __init__(self, address: str, port: int, run_id: str) -> None:
+        both = not address and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both else socket.AF_INET
+        self._listener = socket.create_server((address, port), family=family, backlog=4096, dualstack_ipv6=both)
+        self._address, self._port, self._run_id = address or "localhost", port, run_id
+        self._state_key = torch_internals.stock_state_key(run_id)
+        self._store: Any = None
 
-    def view(self) -> View:
-        return self._keeper.view(Wait("StateUnreadable", self._problem) if self._problem else None)
+    def open(self) -> None:
+        select.select([self._listener], [], [])
+        from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-    def _compare_set(self, key: str, expected: str, desired: str) -> bytes:
-        return bytes(self._store.compare_set(key, expected, desired))
+        self._store = TCPStore(
+            self._address,
+            self._port,
+            is_master=True,
+            timeout=datetime.timedelta(seconds=30),
+            wait_for_workers=False,
+            master_listen_fd=self._listener.detach(),
+        )
+
+    def read_state(self) -> bytes | None:
+        stored = self._peek(self._state_key)
+        return None if stored == _NO_STATE_YET else stored
+
+    def replace_state(self, expected: bytes, desired: bytes) -> bool:
+        return self._compare_set(self._state_key, expected, desired) == desired
+
+    def read_role(self, stock_round: int, index: int) -> bytes | None:
+        keys = torch_internals.stock_role_keys(self._run_id, stock_round, index)
+        return next(filter(None, map(self._peek, keys)), None)
+
+    def read_notes(self) -> list[Note]:
+        misfit = self._peek(MISFIT_KEY)
+        return [Note("StockHandler", misfit[:1000].decode(errors="replace"))] if misfit else []
+
+    def _compare_set(self, key: str, expected: bytes, desired: bytes) -> bytes:
+        return bytes(self._store.compare_set(key, expected.decode(), desired.decode()))
 
     def _peek(self, key: str) -> bytes | None:
         """`get` would block on a missing key, and torch 2.1 has no `check`."""
@@ -61,14 +63,4 @@ class Store:
         if hasattr(self._store, "check") and not self._store.check([key]):
             return None
         value = self._compare_set(key, _ABSENT, _ABSENT)
-        return None if value == _ABSENT.encode() else value
-
-    def _count_procs(self, stock_round: int, index: int) -> int | None:
-        for key in torch_internals.stock_role_keys(self._run_id, stock_round, index):
-            try:
-                procs = json.loads(self._peek(key) or b"")["local_world_size"]
-            except (ValueError, TypeError, KeyError, RecursionError):
-                continue
-            if type(procs) is int and 0 < procs <= MAX_PROCS:
-                return procs
-        return None
+        return None if value == _ABSENT else value

@@ -154,7 +154,7 @@ class Folder:
 
     def clear_unfinished(self, below: float) -> None:
         """What killed writers left. One that still lives fails, since its folder is renamed first."""
-        for path in list(self.path.iterdir()):
+        for path in list(self.path.glob("*")):  # a full disk may have kept the folder itself from being made
             if (match := _UNFINISHED.fullmatch(path.name)) and int(match[2]) < below:
                 self._remove(path, int(match[2]))
 

@@ -20,7 +20,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from elasticjob import torch_internals
+from elasticjob import slurm, torch_internals
 from elasticjob.protocol import Seat
 from elasticjob.training.agent_link import AgentLink
 from elasticjob.training.team import GroupBroke, Team
@@ -104,10 +104,13 @@ class RoundTeam(Team):
 
     def _export_seat(self) -> None:
         seat = self.seat
-        values = {"RANK": self.rank, "ROLE_RANK": self.rank, "GROUP_RANK": seat.index, "GROUP_WORLD_SIZE": seat.pods}
-        values |= {"WORLD_SIZE": self.world_size, "ROLE_WORLD_SIZE": self.world_size, "MASTER_PORT": seat.master_port}
+        values = {"RANK": self.rank, "WORLD_SIZE": self.world_size, "MASTER_PORT": seat.master_port}
+        values |= {"ROLE_RANK": self.rank - seat.role_offset, "ROLE_WORLD_SIZE": seat.role_size or self.world_size}
+        values |= {"GROUP_RANK": seat.index, "GROUP_WORLD_SIZE": seat.pods}
         values |= {"TORCHELASTIC_RESTART_COUNT": seat.round - 1}
         os.environ.update({name: str(value) for name, value in values.items()}, MASTER_ADDR=seat.master_address)
+        if seat.hosts:
+            os.environ.update(slurm.of_round(seat, self.rank))
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:

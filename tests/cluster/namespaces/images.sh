@@ -41,10 +41,9 @@ build_base_image() {
 
 build_image() {
   local python=$ROOT/.venv/bin/python
-  local download=(download --python-version 3.11 --only-binary :all: --dest "$IMAGES/wheels")
   build_base_image
-  "$python" -m pip "${download[@]}" -qq --no-deps setuptools --requirement "$ROOT/requirements/$1.txt"
-  [ "$1" != worker ] || "$ROOT/scripts/pip-torch" "$python" "${download[@]}"
+  "$python" -m pip wheel --wheel-dir "$IMAGES/wheels" -qq --no-deps setuptools --requirement "$ROOT/requirements/$1.txt"
+  [ "$1" != worker ] || "$ROOT/scripts/pip-torch" "$python" download --dest "$IMAGES/wheels"
   bud "elasticjob-$1" --volume "$IMAGES/wheels:/wheels:ro" --build-arg BASE=localhost/base:dev \
     --build-arg PIP_NO_INDEX=1 --build-arg PIP_FIND_LINKS=/wheels -f "$ROOT/images/$1/Dockerfile" "$ROOT"
 }

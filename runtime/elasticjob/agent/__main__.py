@@ -1,0 +1,10 @@
+"""`python -m elasticjob.agent COMMAND...` is `launcher: Operator`: it runs the command once for each process."""
+
+import os
+import sys
+
+from elasticjob import torch_internals
+
+if __name__ == "__main__":
+    os.environ.setdefault("PYTHONUNBUFFERED", "1")  # torchrun passes -u
+    torch_internals.launch_program(sys.argv[1:])

@@ -1,0 +1,23 @@
+"""`accelerate launch` uses torch's launcher only for several GPUs. Otherwise each pod would train alone."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from elasticjob import torch_internals
+
+
+def take_over(launch_module: Any) -> None:
+    def launch_in_job(arguments: object) -> None:
+        command, environment = launch_module.prepare_simple_launcher_cmd_env(arguments)
+        os.environ.update(environment)
+        if not getattr(torch, "accelerator", torch.cuda).is_available():
+            os.environ["ACCELERATE_USE_CPU"] = "true"  # without it, Accelerator() forms no group on CPUs
+        torch_internals.launch_program(command)
+
+    # Under another launcher it is just the script's way to pass settings.
+    if "TORCHELASTIC_RUN_ID" not in os.environ and hasattr(launch_module, "prepare_simple_launcher_cmd_env"):
+        launch_module.simple_launcher = launch_in_job

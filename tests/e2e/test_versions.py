@@ -1,0 +1,71 @@
+"""Each release of torch, as conda-forge builds it. `make matrix` runs them all; otherwise the oldest and the newest."""
+
+import os
+
+import pytest
+
+from tests.support.commands import WAIT_FOR_GO, other_torch
+from tests.support.job import SCRIPT
+from tests.support.waiting import wait_for
+
+VERSIONS = os.environ.get("TORCHES", "2.1 2.14").split()
+# As in a release that has moved something which our hook needs, and works all the same.
+RENAME_A_PRIVATE_METHOD = """
+from elasticjob.agent.hook import after_import
+
+def rename(module):
+    inner = module.SubprocessHandler
+    module.SubprocessHandler = lambda *args, **kwargs: inner(*args, **kwargs)
+
+after_import("torch.distributed.elastic.multiprocessing.api", rename)
+"""
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_grow_loss_and_shrink(new_job, cluster, version):
+    job = new_job(minReplicas=2, resize={"strategy": "WarmRestart"}, **other_torch(cluster, version)).apply()
+    first, second = job.trains(2)
+    assert job.lines("start")[0]["torch"].startswith(f"{version}.")
+    job.scale(3)
+    *survivors, third = job.trains(3)
+    assert survivors == [first, second]
+    job.kill(first)
+    wait_for(lambda: job.lines("step", pod=f"{job.name}-worker-3"))
+    assert job.trains(3)[:2] == [second, third]
+    job.scale(2)
+    assert job.trains(2) == [second, third]
+    assert job.resumed_without_loss()
+    job.succeeds()
+    assert job.rendezvous["handler"] == "Managed"
+    assert not job.events("ColdStart")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_closure(new_job, cluster, version):
+    settings = other_torch(cluster, version)
+    torchrun = settings["container"]["command"][0]
+    first = f"exec {torchrun} --rdzv-conf=join_timeout=2 {SCRIPT}"
+    settings["container"]["command"] = [
+        "sh",
+        "-c",
+        f"case $POD in *-0) {first};; esac; {WAIT_FOR_GO}; exec {torchrun} {SCRIPT}",
+    ]
+    job = new_job(rendezvous={"backend": "C10d"}, **settings).apply()
+    last = wait_for(lambda: job.rendezvous.get("lastClosed"))
+    assert (last["by"], last["reason"], last["action"]) == (f"{job.name}-worker-0", "JoinTimeout", "Reopened")
+    (job.folder / "go").touch()
+    job.trains(2)
+    job.succeeds()
+    assert job.status["restarts"] == 0
+
+
+def test_a_torch_that_the_hook_does_not_fit_gets_the_stock_handler(new_job):
+    job = new_job(
+        launcher="Operator", container={"command": ["python", SCRIPT], "env": [{"name": "PYTHONPATH", "value": "/job"}]}
+    )
+    (job.folder / "sitecustomize.py").write_text(RENAME_A_PRIVATE_METHOD)
+    job.apply().trains(2)
+    assert "which lacks SubprocessHandler._popen" in job.event("StockHandler")["message"]
+    job.succeeds()
+    assert job.rendezvous["handler"] == "C10d"
+    assert len(job.events("StockHandler")) == 1
