@@ -3,11 +3,11 @@ BIN := .venv/bin
 VENV := .venv/installed
 CLUSTER := tests/cluster
 PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
-CLUSTER_TESTS := $(PYTEST) --durations 10 tests/api tests/e2e
-NONE_SELECTED := 5
+MARKS := not thorough
 TORCHES := 2.1 2.3 2.4 2.6 2.8 2.14
 
-.PHONY: matrix help demo test quick lint test-unit test-cluster cluster-up cluster-down generate lock bench soak simulate
+.PHONY: help demo test quick lint test-unit test-cluster test-thorough matrix cluster-up cluster-down generate lock
+.PHONY: dist bench bench-scale soak simulate
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -33,8 +33,10 @@ test-cluster: cluster-up
 	$(CLUSTER)/other-torch 2.6 $(firstword $(TORCHES)) $(lastword $(TORCHES))
 	$(CLUSTER)/debian-program etcd-server
 	$(CLUSTER)/model
-	$(CLUSTER)/run $(CLUSTER_TESTS) --numprocesses 3 -m 'not alone' || test $$? = $(NONE_SELECTED)
-	$(CLUSTER)/run $(CLUSTER_TESTS) -m alone || test $$? = $(NONE_SELECTED)
+	$(CLUSTER)/run $(PYTEST) --durations 10 -m '$(MARKS)' tests/api tests/e2e
+
+test-thorough: ## The slower variants of the cluster tests, which `make test` leaves out
+	$(MAKE) test-cluster MARKS=thorough
 
 matrix: cluster-up ## Grow, shrink, lose a pod and close the rendezvous on each release of torch
 	$(CLUSTER)/other-torch $(TORCHES)

@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from tests.support.cluster import OPERATOR_NAMESPACE
 from tests.support.waiting import wait_for
 
@@ -60,7 +58,6 @@ def test_a_restricted_namespace_admits_the_pods(new_job, cluster, namespace):
     new_job(namespace=namespace, replicas=1, pod=pod, container=container).apply().reaches("Succeeded")
 
 
-@pytest.mark.alone
 def test_scaling_a_large_job(new_job, cluster):
     job = new_job(replicas=150, **PARKED).apply()
     wait_for(lambda: len(job.pods()) == 150)

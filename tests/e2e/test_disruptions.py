@@ -20,7 +20,6 @@ def kill_node(cluster):
         cluster.ctl("start-node", node)
 
 
-@pytest.mark.alone
 def test_f1_a_node_dies(new_job, cluster, kill_node):
     """With the coordinator on it, too."""
     node = next(node for node in cluster.nodes() if node != cluster.operator_pod()["spec"]["nodeName"])
@@ -56,7 +55,6 @@ def test_f2_eviction_and_kubelet_rejection(new_job, cluster):
     rejected.assert_free()
 
 
-@pytest.mark.alone
 def test_f2_preemption(new_job, cluster):
     job = new_job(minReplicas=1, container=ONE_POD_PER_NODE).apply()
     survivor, victim = job.trains(2)
@@ -130,7 +128,6 @@ def test_a_stock_member_that_stays_frozen_is_replaced(new_job):
     job.assert_free(survivor)
 
 
-@pytest.mark.alone
 def test_f8_the_operator_is_away(new_job, cluster):
     job = new_job(replicas=3, minReplicas=1).apply()
     first, second, third = job.trains(3)
@@ -152,7 +149,6 @@ def test_f8_the_operator_is_away(new_job, cluster):
     assert job.status["lastFailure"]["pod"] == second
 
 
-@pytest.mark.alone
 def test_the_api_server_is_away(new_job, cluster):
     job = new_job(replicas=3, minReplicas=1).apply()
     *survivors, victim = job.trains(3)
@@ -209,7 +205,6 @@ def test_f12_a_whole_round_is_cut_off(new_job, cluster):
     job.assert_free(*members)
 
 
-@pytest.mark.alone
 def test_s6_two_pods_cannot_reach_each_other(new_job, cluster):
     job = new_job(replicas=3, container=ONE_POD_PER_NODE).apply()
     first, second, third = job.trains(3)
@@ -228,7 +223,6 @@ def test_s6_two_pods_cannot_reach_each_other(new_job, cluster):
     assert last["message"].endswith(expected)
 
 
-@pytest.mark.alone
 def test_a_new_operator_key_costs_only_a_coordinator(new_job, cluster):
     job = new_job(minReplicas=1).apply()
     members = job.trains(2)

@@ -109,7 +109,6 @@ def test_m5_newcomers_enter_together(new_job):
     assert job.causes(2) == ["Started", "ScaledUp"]
 
 
-@pytest.mark.alone
 def test_m6_a_pending_pod_holds_up_nobody(new_job):
     job = new_job(replicas=4, minReplicas=2, container=ONE_POD_PER_NODE, rejoin={"settleSeconds": 600}).apply()
     members = job.trains(3)
@@ -153,7 +152,6 @@ def test_m8_replicas_outside_the_bounds_are_refused(new_job):
     assert job.groups() == [2]
 
 
-@pytest.mark.alone
 def test_m9_hostnames_need_not_resolve(new_job):
     """On the host's network, not even a pod's own name does."""
     job = new_job(pod={"hostNetwork": True}, container=ONE_POD_PER_NODE).apply()
