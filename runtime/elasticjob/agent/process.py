@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO, Union
 
 from elasticjob import channel
+from elasticjob.agent.output import Relay, wants_prefix
 from elasticjob.agent.probe import STACK_SIGNAL
 from elasticjob.agent.stacks import parse_stack
 from elasticjob.agent.trainer import Trainer
@@ -28,6 +29,7 @@ from elasticjob.warm.client import ForkedProcess, ForkServer
 Child = Union["subprocess.Popen[bytes]", ForkedProcess]
 
 _LAST_WORDS_SECONDS = 5.0  # older output says nothing about why a process died
+_SLOW_LOG_SECONDS = 5.0
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 
@@ -83,19 +85,29 @@ class Process:
         self._errors: collections.deque[tuple[float, bytes]] = collections.deque(maxlen=256)
         self._bytes_moved = 0
         self._oom_kills_before = _oom_kills()
-        self._log = os.dup(stderr.fileno() if stderr else 2)
+        self._has_rank = env.get("MASTER_PORT") != "0"  # one that starts ahead of a round has a made-up RANK
         self._probe, their_probe = socket.socketpair()
         trainer, their_trainer = socket.socketpair()
-        self._error_pipe, their_errors = os.pipe()
-        with their_probe, their_trainer, os.fdopen(their_errors, "wb"):
+        prefix = self._prefix if wants_prefix(env) else None
+        errors = Relay(stderr.fileno() if stderr else 2, None if stderr else prefix, self._keep_errors)
+        output = Relay(1, prefix) if prefix and not stdout else None
+        self._relays = [errors, output] if output else [errors]
+        with their_probe, their_trainer, contextlib.ExitStack() as inlets:
+            for relay in self._relays:
+                inlets.callback(os.close, relay.inlet)
+            out = output.inlet if output else stdout.fileno() if stdout else 1
             channels = {channel.PROBE_VARIABLE: their_probe.fileno(), channel.TRAINER_VARIABLE: their_trainer.fileno()}
-            self.child = _start(command, env, stdout.fileno() if stdout else 1, their_errors, channels, forks)
+            self.child = _start(command, env, out, errors.inlet, channels, forks)
         self.trainer = Trainer(trainer, on_change)
-        self._readers = [_in_background(self._copy_errors), _in_background(self._read_probe), self.trainer.reader]
+        self._readers = [
+            *(relay.reader for relay in self._relays),
+            _in_background(self._read_probe),
+            self.trainer.reader,
+        ]
         _in_background(self._await_exit)
 
     def enter(self, round_number: int, rank: int) -> None:
-        self._round, self.rank = round_number, rank
+        self._round, self.rank, self._has_rank = round_number, rank, round_number > 0
 
     def is_alive(self) -> bool:
         return self.child.returncode is None
@@ -152,6 +164,9 @@ class Process:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.child.pid, signal.SIGKILL)
         self._join_readers(1.0)
+        deadline = time.monotonic() + _SLOW_LOG_SECONDS
+        for relay in self._relays:
+            relay.catch_up(deadline)
         _in_background(self._reap_orphans)
 
     def _hit_memory_limit(self) -> bool:
@@ -178,14 +193,11 @@ class Process:
             while True:
                 os.waitpid(-self.child.pid, 0)
 
-    def _copy_errors(self) -> None:
-        with os.fdopen(self._error_pipe, "rb") as pipe:
-            while data := os.read(pipe.fileno(), 65536):
-                self._errors.append((time.monotonic(), data[-4096:]))
-                with contextlib.suppress(OSError):
-                    while data:
-                        data = data[os.write(self._log, data) :]
-        os.close(self._log)
+    def _prefix(self) -> bytes:
+        return f"[rank{self.rank if self._has_rank else '?'}] ".encode()
+
+    def _keep_errors(self, data: bytes) -> None:
+        self._errors.append((time.monotonic(), data[-4096:]))
 
     def _read_probe(self) -> None:
         lines = self._probe.makefile(encoding="utf-8", errors="replace")
