@@ -1,12 +1,24 @@
 """The plugin's commands. Each imports what it needs as it runs, so that none pays for another's libraries."""
 
+import io
 import sys
-from typing import BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import click
 
 from elasticjob import __version__
 from elasticjob.text import printable
+from kubectl_elasticjob.errors import INTERRUPTED
+from kubectl_elasticjob.options import (
+    MAX_LOG_REQUESTS,
+    Target,
+    cluster_options,
+    job_argument,
+    output_option,
+    pass_target,
+)
+from kubectl_elasticjob.run_options import run_options
 
 PROGRAM = "kubectl elasticjob"
 
@@ -17,11 +29,170 @@ class _Plugin(click.Group):
     ) -> click.Context:
         return super().make_context(PROGRAM, args, parent, **extra)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # a job may print what this terminal cannot
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+
 
 @click.group(cls=_Plugin, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name=PROGRAM)
+@cluster_options
 def main() -> None:
-    """Work with elastic PyTorch jobs."""
+    """Work with elastic PyTorch jobs. A job is named as NAME or ejob/NAME."""
+
+
+@main.command(short_help="Show a job's members, who waits, and its resizes, live.")
+@job_argument
+@click.option("--once", is_flag=True, help="Show it as it is now, and exit.")
+@output_option("json", text="One object for each change.")
+@cluster_options
+@pass_target
+def watch(target: Target, name: str, once: bool, output: str | None) -> None:
+    """Show the members of job NAME with their ranks and nodes, who waits and why, and a timeline of world size and
+    pauses, until the job ends. A pipe gets a line for each change. Exits with 3 if the job has failed.
+    """
+    from kubectl_elasticjob.commands.watch import watch
+
+    sys.exit(watch(target, name, once, output == "json"))
+
+
+@main.command(short_help="Say why a job is stuck or has failed, and what to do.")
+@job_argument
+@output_option("json", text="The same for programs.")
+@cluster_options
+@pass_target
+def explain(target: Target, name: str, output: str | None) -> None:
+    """Say why job NAME is stuck or has failed: the first fault, the stacks of a hang, who closed the rendezvous, and
+    what to do next. Exits with 3 if the job has failed.
+    """
+    from kubectl_elasticjob.commands.explain import explain
+
+    sys.exit(explain(target, name, output == "json"))
+
+
+@main.command(short_help="Print the logs of all ranks, or of one.")
+@job_argument
+@click.option("--pod", metavar="POD", help="Only this pod. The job's name can be left out, as in worker-0.")
+@click.option("--rank", type=click.IntRange(0), metavar="N", help="Only this rank, in whichever pod it was.")
+@click.option("-f", "--follow", is_flag=True, help="Go on across resizes, until the job ends.")
+@click.option("--tail", type=click.IntRange(-1), default=-1, metavar="N", help="Begin with the last N lines.")
+@click.option("--timestamps", is_flag=True, help="Put its time before each line.")
+@click.option(
+    "--max-log-requests",
+    type=click.IntRange(1),
+    default=MAX_LOG_REQUESTS,
+    metavar="N",
+    help=f"The most pods to follow. Default: {MAX_LOG_REQUESTS}.",
+)
+@output_option("json", text="One object for each line.")
+@cluster_options
+@pass_target
+def logs(
+    target: Target,
+    name: str,
+    pod: str | None,
+    rank: int | None,
+    follow: bool,
+    tail: int,
+    timestamps: bool,
+    max_log_requests: int,
+    output: str | None,
+) -> None:
+    """Print the logs of job NAME's workers in order of time, each line with its pod and rank."""
+    from kubectl_elasticjob.cluster.api import Api
+    from kubectl_elasticjob.commands.logs import Format, logs
+    from kubectl_elasticjob.logs.merging import Wanted
+
+    wanted = Wanted(pod, rank, None if tail < 0 else tail)
+    logs(Api(target), name, wanted, Format(output == "json", timestamps), follow, max_log_requests)
+
+
+@main.command(short_help="Train a local script as a job.")
+@run_options
+@output_option("json", "yaml", text="json prints the job. With --dry-run, the default is yaml.")
+@cluster_options
+@pass_target
+def run(
+    target: Target,
+    /,
+    script: Path,
+    extras: list[Path],
+    follow: bool,
+    dry_run: bool,
+    output: str | None,
+    **settings: Any,
+) -> None:
+    """Run the Python file SCRIPT once for each rank, with torchrun's variables. The script and its files travel in a
+    ConfigMap, so they may hold 1 MiB together. With --follow, exits with 3 if the job fails.
+
+    \b
+    Example:
+      kubectl elasticjob run train.py --image my/image --replicas 4 --gpus 8 -- --lr 3e-4
+    """
+    from kubectl_elasticjob.submission import checks, files, manifest
+
+    if output == "yaml" and not dry_run:
+        raise click.UsageError("-o yaml needs --dry-run")
+    settings["name"] = settings["name"] or manifest.name_for(script.name)
+    settings["replicas"] = settings["replicas"] or settings["min_replicas"] or 1
+    request, contents = manifest.Request(script=script.name, **settings), files.collect(script, extras)
+    checks.check(request, list(contents))
+    if dry_run:
+        from kubectl_elasticjob.commands.dry_run import print_manifest
+
+        print_manifest(target.namespace, request, contents, output == "json")
+        return
+    from kubectl_elasticjob.commands.run import run
+
+    sys.exit(run(target, request, contents, follow, output == "json"))
+
+
+@main.command(short_help="Stop a job's pods, and keep the job.")
+@job_argument
+@output_option("json", text="Print the job.")
+@cluster_options
+@pass_target
+def suspend(target: Target, name: str, output: str | None) -> None:
+    """Let job NAME finish its save, and remove its pods. Its template can then be edited."""
+    from kubectl_elasticjob.commands.suspend import set_suspended
+
+    set_suspended(target, name, True, output == "json")
+
+
+@main.command(short_help="Start a suspended job again.")
+@job_argument
+@output_option("json", text="Print the job.")
+@cluster_options
+@pass_target
+def resume(target: Target, name: str, output: str | None) -> None:
+    """Start job NAME again. Its script resumes from its checkpoint."""
+    from kubectl_elasticjob.commands.suspend import set_suspended
+
+    set_suspended(target, name, False, output == "json")
+
+
+@main.command(short_help="Print a support bundle, without secrets or variables' values.")
+@job_argument
+@click.option("--logs", "with_logs", is_flag=True, help="Add the logs, and the script's errors in full.")
+@click.option("--tail", type=click.IntRange(1), default=200, metavar="N", help="Lines of each log. Default: 200.")
+@output_option("yaml", "json", text="Default: yaml.")
+@cluster_options
+@pass_target
+def report(target: Target, name: str, with_logs: bool, tail: int, output: str | None) -> None:
+    """Print job NAME, its pods, its Events and their explanation as one document. The values of variables, arguments
+    and annotations are hidden, also where a message repeats them. No Secret is read.
+
+    \b
+    Example:
+      kubectl elasticjob report digits > report.yaml
+    """
+    from kubectl_elasticjob.commands.report import report
+
+    report(target, name, with_logs, tail, output == "json")
 
 
 @main.command(short_help="Turn a PyTorchJob or a TorchElastic job into an ElasticJob.")

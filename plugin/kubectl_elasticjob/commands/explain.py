@@ -1,0 +1,19 @@
+"""`explain`: why a job is stuck or has failed."""
+
+from kubectl_elasticjob.cluster.api import Api
+from kubectl_elasticjob.cluster.jobs import take_snapshot
+from kubectl_elasticjob.errors import JOB_FAILED
+from kubectl_elasticjob.options import Target
+from kubectl_elasticjob.terminal import output
+from kubectl_elasticjob.terminal.explanation import page
+from kubectl_elasticjob.views import explanation
+from kubectl_elasticjob.views.serial import to_object
+
+
+def explain(target: Target, name: str, as_json: bool) -> int:
+    view = explanation.explain(take_snapshot(Api(target), name))
+    if as_json:
+        output.show_json(to_object(view))
+    else:
+        output.show(page(view))
+    return JOB_FAILED if view.verdict == "Failed" else 0

@@ -1,0 +1,46 @@
+"""`report`: one document about a job, to send to whoever helps with it."""
+
+from datetime import UTC, datetime
+
+import click
+
+from elasticjob import __version__
+from kubectl_elasticjob.cluster.api import Api
+from kubectl_elasticjob.cluster.jobs import take_snapshot
+from kubectl_elasticjob.errors import warn
+from kubectl_elasticjob.logs.lines import Line
+from kubectl_elasticjob.logs.merging import MergedLog, Wanted
+from kubectl_elasticjob.manifests import writing
+from kubectl_elasticjob.options import Target
+from kubectl_elasticjob.terminal import output
+from kubectl_elasticjob.views.explanation import explain
+from kubectl_elasticjob.views.redaction import Redactor
+from kubectl_elasticjob.views.serial import to_object
+
+
+def report(target: Target, name: str, with_logs: bool, tail: int, as_json: bool) -> None:
+    api = Api(target)
+    snapshot = take_snapshot(api, name)
+    redactor = Redactor(snapshot, keeps_output=with_logs)
+    safe = redactor.snapshot(snapshot)
+    bundle = {
+        "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "versions": {"plugin": __version__, "kubernetes": api.call("GET", "/version").get("gitVersion")},
+        "explanation": to_object(explain(safe)),
+        "job": safe.job,
+        "pods": safe.pods,
+        "events": safe.events_in_order(),
+    }
+    if with_logs:
+        logs = MergedLog(api, snapshot, Wanted(tail=tail, coordinator=True), warn).backlogs()
+        bundle["logs"] = {pod: [_entry(line, redactor) for line in lines] for pod, lines in logs.items()}
+        warn("a value from a Secret cannot be recognised in what the script printed; read this before you send it")
+    if as_json:
+        output.show_json(bundle)
+    else:
+        click.echo(writing.write([bundle]), nl=False)
+
+
+def _entry(line: Line, redactor: Redactor) -> str:
+    rank = f"[rank {line.span}] " if line.ranks else ""
+    return f"{line.time.isoformat(timespec='milliseconds')} {rank}{redactor.text(line.text)}"

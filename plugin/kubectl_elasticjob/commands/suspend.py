@@ -1,0 +1,25 @@
+"""`suspend` and `resume`."""
+
+import click
+
+from elasticjob_operator.api import names
+from kubectl_elasticjob.cluster.api import Api
+from kubectl_elasticjob.cluster.jobs import get_job, jobs_path
+from kubectl_elasticjob.errors import PluginError
+from kubectl_elasticjob.options import Target
+from kubectl_elasticjob.terminal import output
+from kubectl_elasticjob.views.snapshot import Snapshot
+
+
+def set_suspended(target: Target, name: str, suspended: bool, as_json: bool) -> None:
+    api = Api(target)
+    before = Snapshot(get_job(api, name), [], [])
+    done = "suspended" if suspended else "resumed"
+    if before.has_ended:
+        raise PluginError(f'ElasticJob "{name}" has {before.status["phase"].lower()}, and cannot be {done}')
+    job = api.call("PATCH", jobs_path(api, name), {"spec": {"suspend": suspended}})
+    if as_json:
+        output.show_json(job)
+    else:
+        unchanged = before.spec.get("suspend", False) == suspended
+        click.echo(f"{names.KIND.lower()}.{names.GROUP}/{name} {done}{' (no change)' if unchanged else ''}")

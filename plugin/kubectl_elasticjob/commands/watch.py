@@ -1,0 +1,71 @@
+"""`watch`: a live screen on a terminal, and a line for each change anywhere else."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import click
+from rich.live import Live
+
+from kubectl_elasticjob.cluster.api import Api
+from kubectl_elasticjob.cluster.jobs import get_job, take_snapshot
+from kubectl_elasticjob.cluster.mirror import Mirror
+from kubectl_elasticjob.errors import JOB_FAILED
+from kubectl_elasticjob.options import Target
+from kubectl_elasticjob.terminal import output
+from kubectl_elasticjob.terminal.overview import Screen
+from kubectl_elasticjob.views.changes import changes
+from kubectl_elasticjob.views.overview import Overview, overview
+from kubectl_elasticjob.views.serial import to_object
+
+_TICK_SECONDS = 0.25
+
+
+def watch(target: Target, name: str, once: bool, as_json: bool) -> int:
+    api = Api(target)
+    last: Overview | None
+    if once:
+        last = _show_once(overview(take_snapshot(api, name)), as_json)
+    else:
+        views = _views(Mirror(api, get_job(api, name), with_events=True))
+        last = _draw(views) if output.is_terminal() and not as_json else _print_changes(views, as_json)
+    return JOB_FAILED if last and last.phase == "Failed" else 0
+
+
+def _views(mirror: Mirror) -> Iterator[Overview]:
+    while True:
+        snapshot = mirror.snapshot()
+        yield overview(snapshot)
+        if snapshot.has_ended:
+            return
+        time.sleep(_TICK_SECONDS)
+
+
+def _show_once(view: Overview, as_json: bool) -> Overview:
+    if as_json:
+        output.show_json(to_object(view))
+    else:
+        output.show(Screen(view, datetime.now(UTC), output.console().height - 1 if output.is_terminal() else None))
+    return view
+
+
+def _draw(views: Iterator[Overview]) -> Overview | None:
+    console, screen = output.console(), None
+    with Live(console=console, auto_refresh=False, vertical_overflow="crop") as live:
+        for view in views:
+            before, screen = screen, Screen(view, datetime.now(UTC).replace(microsecond=0), console.height - 1)
+            if screen != before:
+                live.update(screen, refresh=True)
+    return screen.view if screen else None
+
+
+def _print_changes(views: Iterator[Overview], as_json: bool) -> Overview | None:
+    before = None
+    for view in views:
+        if view != before and as_json:
+            output.show_json(to_object(view), indent=None)
+        elif view != before:
+            for line in changes(before, view):
+                click.echo(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {line}")
+        before = view
+    return before

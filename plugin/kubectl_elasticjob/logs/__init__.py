@@ -1,0 +1,1 @@
+"""The logs of a job's pods, as one."""

@@ -1,0 +1,122 @@
+"""The lines of many pods, in order of time."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+
+from kubectl_elasticjob.cluster.api import Api, Disconnected, Refused
+from kubectl_elasticjob.cluster.mirror import Mirror
+from kubectl_elasticjob.errors import PluginError
+from kubectl_elasticjob.logs.lines import Line, listed_ranks
+from kubectl_elasticjob.logs.pod_log import PodLog, has_log
+from kubectl_elasticjob.views.snapshot import Object, Snapshot
+
+_AT_ONCE = 8
+_TICK_SECONDS = 0.2  # a line is held for one more, so that an earlier one from another pod can overtake it
+_LAST_WORDS_SECONDS = 10
+_LINES_IN_FLIGHT = 50_000
+
+
+@dataclass(frozen=True)
+class Wanted:
+    pod: str | None = None
+    rank: int | None = None
+    tail: int | None = None
+    coordinator: bool = False
+
+
+class MergedLog:
+    def __init__(self, api: Api, snapshot: Snapshot, wanted: Wanted, warn: Callable[[str], None]) -> None:
+        self.snapshot = snapshot
+        self._api, self._wanted, self._warn = api, wanted, warn
+        self._logs: dict[str, PodLog] = {}
+        self._arrivals: queue.Queue[Line | Exception] = queue.Queue(_LINES_IN_FLIGHT)
+
+    def backlog(self, most_pods: int | None = None) -> list[Line]:
+        lines = sorted((line for of_pod in self.backlogs(most_pods).values() for line in of_pod), key=_time)
+        return lines if self._wanted.tail is None else lines[max(0, len(lines) - self._wanted.tail) :]
+
+    def backlogs(self, most_pods: int | None = None) -> dict[str, list[Line]]:
+        logs = [self._log_of(pod) for pod in self._chosen(most_pods)]
+        with ThreadPool(_AT_ONCE) as pool:
+            return dict(zip([log.name for log in logs], pool.map(self._backlog_of, logs), strict=True))
+
+    def follow(self, mirror: Mirror, most_pods: int) -> Iterator[list[Line]]:
+        """Until the job has ended, or the one pod that was asked for."""
+        followers: dict[str, threading.Thread] = {}
+        held: list[Line] = []
+        give_up_at = None
+        while True:
+            self.snapshot = mirror.snapshot()
+            for pod in self._chosen(most_pods):
+                if (log := self._log_of(pod)).name not in followers:
+                    followers[log.name] = threading.Thread(target=self._follow, args=[log], daemon=True)
+                    followers[log.name].start()
+            is_quiet = not any(follower.is_alive() for follower in followers.values())
+            if self.snapshot.has_ended:
+                give_up_at = give_up_at or time.monotonic() + _LAST_WORDS_SECONDS
+            is_over = self.snapshot.has_ended or (self._wanted.pod and (followers or not self._named_pod()))
+            # What a command does after torchrun, such as an upload, is followed to its end.
+            is_late = give_up_at and time.monotonic() > give_up_at and not self.snapshot.holds("Succeeded")
+            lines = sorted(held + self._arrived(), key=_time)
+            if (is_over and is_quiet) or is_late:
+                yield lines
+                return
+            due = sum(line.time <= held[-1].time for line in lines) if held else 0
+            yield lines[:due]
+            held = lines[due:]
+            time.sleep(_TICK_SECONDS)
+
+    def _named_pod(self) -> list[Object]:
+        return [pod for pod in self.snapshot.pods if pod["metadata"]["name"] == self._wanted.pod]
+
+    def _chosen(self, most: int | None) -> list[Object]:
+        everyone = self.snapshot.pods if self._wanted.coordinator else self.snapshot.workers.values()
+        pods = list(filter(has_log, self._named_pod() if self._wanted.pod else everyone))
+        if most is None or len(pods) <= most:
+            return pods
+        rank = self._wanted.rank
+        if rank is not None and any(rank in listed_ranks(self.snapshot, pod) for pod in self.snapshot.members):
+            return [pod for pod in pods if rank in listed_ranks(self.snapshot, pod["metadata"]["name"])]
+        raise PluginError(
+            f"following {len(pods)} pods takes more than "
+            f"{most} connections; choose a --pod or a low --rank, or raise --max-log-requests"
+        )
+
+    def _log_of(self, pod: Object) -> PodLog:
+        if (name := pod["metadata"]["name"]) not in self._logs:
+            self._logs[name] = PodLog(self._api, pod, lambda: self.snapshot, self._wanted.rank)
+        return self._logs[name]
+
+    def _backlog_of(self, log: PodLog) -> list[Line]:
+        """One dead node should not hide the other pods' logs."""
+        try:
+            return log.backlog(self._wanted.tail)
+        except (Refused, Disconnected) as error:
+            if self._wanted.pod or (isinstance(error, Refused) and error.code < 500):
+                raise
+            self._api.call("GET", "/version")  # raises if it is the cluster that is gone
+            self._warn(f"no log from {log.name}: {error.message}")
+            return []
+
+    def _follow(self, log: PodLog) -> None:
+        try:
+            for line in log.follow():
+                self._arrivals.put(line)
+        except Exception as error:
+            self._arrivals.put(error)
+
+    def _arrived(self) -> list[Line]:
+        lines = []
+        for _ in range(self._arrivals.qsize()):
+            if isinstance(arrival := self._arrivals.get(), Exception):
+                raise arrival
+            lines.append(arrival)
+        return lines
+
+
+def _time(line: Line) -> float:
+    return line.time.timestamp()

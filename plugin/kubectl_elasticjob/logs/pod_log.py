@@ -1,0 +1,83 @@
+"""Reads one pod's log: what is there already, and then what comes, with no line lost or repeated between the two."""
+
+import collections
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+
+from kubectl_elasticjob.cluster.api import Api, Disconnected, Refused
+from kubectl_elasticjob.logs.lines import BEGINNING, Labeller, Line
+from kubectl_elasticjob.views.snapshot import Object, Snapshot, container_state, main_container
+
+_OVERLAP = timedelta(seconds=2)  # sinceTime counts in seconds, and the two streams are not quite in order
+_SILENCE_SECONDS = 600
+_RETRY_SECONDS = 0.5
+_NO_LOG = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST)  # the pod or its container is gone
+
+
+def has_log(pod: Object) -> bool:
+    return bool({"running", "terminated"} & container_state(pod).keys())
+
+
+class PodLog:
+    def __init__(self, api: Api, pod: Object, latest: Callable[[], Snapshot], rank: int | None) -> None:
+        self.name: str = pod["metadata"]["name"]
+        self._api, self._latest, self._rank = api, latest, rank
+        self._container = main_container(pod)
+        self._start_over()
+
+    def backlog(self, tail: int | None) -> list[Line]:
+        if tail is not None:
+            lines = list(self._read(tailLines=tail or 1))
+            wanted = list(filter(self._is_wanted, lines))
+            # Otherwise the line that gives their rank is further back, or too few of them are of the wanted rank.
+            if len(lines) < tail or (all(line.ranks for line in lines) and len(wanted) >= tail):
+                return wanted
+            self._start_over()
+        return list(collections.deque(filter(self._is_wanted, self._read()), maxlen=tail))
+
+    def follow(self) -> Iterator[Line]:
+        """Until the container has ended. A stream also ends when the log is rotated, or a proxy tires of it."""
+        while True:
+            pod = next((pod for pod in self._latest().pods if pod["metadata"]["name"] == self.name), None)
+            is_running = pod is not None and "running" in container_state(pod)
+            try:
+                yield from filter(self._is_wanted, self._read(follow=is_running, sinceTime=self._since()))
+            except (Disconnected, Refused) as error:
+                # A dead node's pod is soon replaced, and the loss of the whole cluster is noticed by the watches.
+                if isinstance(error, Refused) and error.code < HTTPStatus.TOO_MANY_REQUESTS:
+                    raise
+                time.sleep(4 * _RETRY_SECONDS)
+            if not is_running:
+                return
+            time.sleep(_RETRY_SECONDS)
+
+    def _start_over(self) -> None:
+        self._labeller = Labeller(self.name)
+        self._recent: collections.deque[tuple[datetime, bytes]] = collections.deque()
+
+    def _is_wanted(self, line: Line) -> bool:
+        return self._rank is None or self._rank in line.ranks
+
+    def _since(self) -> str | None:
+        if not self._recent or self._recent[-1][0] == BEGINNING:
+            return None
+        return (self._recent[-1][0] - _OVERLAP / 2).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def _read(self, **query: object) -> Iterator[Line]:
+        seen = {raw for _, raw in self._recent}
+        path = self._api.path("pods", self.name, "log")
+        seconds = _SILENCE_SECONDS if query.get("follow") else 30
+        try:
+            for raw in self._api.lines(path, seconds, container=self._container, timestamps=True, **query):
+                if raw in seen or not raw[:1].isdigit():  # the kubelet's own complaints have no time
+                    continue
+                line = self._labeller.read(raw, self._latest())
+                self._recent.append((line.time, raw))
+                while line.time - self._recent[0][0] > _OVERLAP:
+                    self._recent.popleft()
+                yield line
+        except Refused as refusal:
+            if refusal.code not in _NO_LOG:
+                raise

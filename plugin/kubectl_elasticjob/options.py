@@ -1,0 +1,58 @@
+"""The arguments that kubectl's own commands take."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+from elasticjob_operator.api import names
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+MAX_LOG_REQUESTS = 100
+_KIND = re.compile(rf"(ejobs?|elasticjobs?)((\.{names.VERSION})?\.{re.escape(names.GROUP)})?", re.IGNORECASE)
+_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@dataclass
+class Target:
+    """Which cluster, and where in it."""
+
+    namespace: str | None = None
+    context: str | None = None
+    kubeconfig: str | None = None
+
+
+def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value and option.name == "namespace" and not _LABEL.fullmatch(value):
+        raise click.BadParameter(f"{value!r} is not a namespace's name")
+    if value:
+        setattr(context.ensure_object(Target), str(option.name), value)
+
+
+def cluster_options(command: Command) -> Command:
+    """They fill one Target, whether they come before the subcommand or after it."""
+    for flags, metavar, text in [
+        (["--kubeconfig"], "FILE", "Default: $KUBECONFIG, or else ~/.kube/config."),
+        (["--context"], "NAME", "The kubeconfig's context. Default: its current one."),
+        (["-n", "--namespace"], "NAME", "Default: the context's."),
+    ]:
+        command = click.option(*flags, metavar=metavar, help=text, expose_value=False, callback=_remember)(command)
+    return command
+
+
+def _job_name(context: click.Context, argument: click.Parameter, value: str) -> str:
+    kind, slash, name = value.rpartition("/")
+    if (slash and not _KIND.fullmatch(kind)) or not _LABEL.fullmatch(name):
+        raise click.BadParameter(f"{value!r} does not name an ElasticJob; write NAME or ejob/NAME")
+    return name
+
+
+def output_option(*formats: str, text: str) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", type=click.Choice(formats), help=text)
+
+
+pass_target = click.make_pass_decorator(Target, ensure=True)
+job_argument = click.argument("name", callback=_job_name)

@@ -1,0 +1,1 @@
+"""From local files to the objects that train with them."""

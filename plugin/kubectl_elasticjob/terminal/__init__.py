@@ -1,0 +1,1 @@
+"""Draws views. A job's own text only ever enters through `plain`."""

@@ -1,0 +1,61 @@
+"""The page that `explain` prints."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from elasticjob.text import name_some
+from kubectl_elasticjob.terminal.output import plain, style_of
+from kubectl_elasticjob.views import wording
+from kubectl_elasticjob.views.explanation import Explanation
+
+_VERDICTS = {
+    "Succeeded": "has succeeded",
+    "Failed": "has failed",
+    "Unseen": "has not been picked up",
+    "Degraded": "is training, with a problem",
+}
+
+
+def page(view: Explanation) -> RenderableType:
+    verdict = _VERDICTS.get(view.verdict, f"is {view.verdict.lower()}")
+    is_obvious = view.state.reason == view.verdict or view.state.reason == "Training"
+    parts: list[RenderableType] = [
+        plain(f"{view.name} ", "bold") + plain(verdict, f"bold {style_of(view.verdict)}"),
+        _indented(plain(view.state.message if is_obvious else f"{view.state.reason}: {view.state.message}")),
+    ]
+    if view.problem and view.problem.message not in view.state.message:
+        parts.append(_indented(plain(f"{view.problem.reason}: {view.problem.message}", "yellow")))
+    for title, lines in _sections(view):
+        if lines:
+            parts += [Text(), plain(title, "bold"), *map(_indented, lines)]
+    return Group(*parts)
+
+
+def _sections(view: Explanation) -> Iterator[tuple[str, list[RenderableType]]]:
+    yield "Waiting", [_led(group.state, f"{name_some(group.pods)}: {group.message}") for group in view.waiting]
+    if first := view.first_fault:
+        yield f"First fault, at {first.time}", [_led(first.reason, first.message)]
+    if failure := view.last_failure:
+        title = f"{'Last fault' if view.first_fault else 'Fault'}, at {failure['time']}"
+        yield title, [plain(wording.fault(failure), "red"), _indented(plain(failure["message"]))]
+    stacks: list[RenderableType] = []
+    for group in view.stacks:
+        stacks.append(plain(f"rank{'' if group.ranks.isdecimal() else 's'} {group.ranks}", "cyan"))
+        stacks.append(_indented(plain("\n".join(group.frames))))
+    yield "Stacks, the rarest first", stacks
+    if closed := view.last_closed:
+        facts = f"by {closed.get('by', 'an unknown pod')}, after round {closed['round']}; {closed['action']}"
+        yield f"Rendezvous closed, at {closed['time']}", [_led(closed["reason"], facts), plain(closed["message"])]
+    yield "Warnings", [_led(notice.reason, f"{notice.about}: {notice.message}") for notice in view.warnings]
+    yield "What to do", [plain(f"- {step}") for step in view.next_steps]
+
+
+def _led(reason: str, text: str) -> Text:
+    return Text.assemble(plain(reason, "yellow"), "  ", plain(text))
+
+
+def _indented(line: RenderableType) -> Padding:
+    return Padding.indent(line, 2)

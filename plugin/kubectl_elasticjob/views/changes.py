@@ -1,0 +1,35 @@
+"""What `watch` prints into a pipe: a line for each thing that has changed."""
+
+from elasticjob.text import count, printable
+from kubectl_elasticjob.views import wording
+from kubectl_elasticjob.views.overview import Overview
+
+
+def changes(before: Overview | None, after: Overview) -> list[str]:
+    old, new = _facts(before) if before else {}, _facts(after)
+    ended = {
+        subject: "Gone" if subject.startswith("pod/") else "none"
+        for subject in old
+        if subject not in new and subject.startswith(("pod/", "problem")) and old[subject] != "Gone"
+    }
+    lines = [f"{subject}: {fact}" for subject, fact in {**ended, **new}.items() if old.get(subject) != fact]
+    return [" ".join(printable(line).split()) for line in lines]
+
+
+def _facts(view: Overview) -> dict[str, str]:
+    facts = {"replicas": str(view.replicas)}
+    for entry in view.rounds:
+        facts[f"round {entry.round}"] = f"{entry.cause}, world size {entry.world_size} in {count(entry.pods, 'pod')}"
+        if entry.pause_milliseconds is not None:
+            facts[f"pause before round {entry.round}"] = wording.pause(entry.pause_milliseconds)
+    for pod in view.pods:
+        parts = [pod.state, pod.ranks and wording.ranks(pod.ranks), pod.node and f"on {pod.node}", pod.message]
+        facts[f"pod/{pod.name}"] = "Gone" if pod.state == "Gone" else ", ".join(filter(None, parts))
+    if view.last_checkpoint:
+        facts["checkpoint"] = wording.checkpoint(view.last_checkpoint)
+    if view.last_failure:
+        facts["fault"] = wording.fault(view.last_failure)
+    if view.problem:
+        facts["problem"] = f"{view.problem.reason}, {view.problem.message}"
+    facts[f"ejob/{view.name}"] = ", ".join(filter(None, dict.fromkeys([view.phase, view.state.message])))
+    return facts

@@ -1,0 +1,106 @@
+"""What `watch` shows."""
+
+import re
+from dataclasses import dataclass
+
+from kubectl_elasticjob.views.pods import PodView, view_pods
+from kubectl_elasticjob.views.snapshot import Object, Snapshot
+
+NO_STATUS = "NoStatus"
+_ROUND_EVENT = re.compile(r"Round (\d+): [^;]*; (.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Reason:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Round:
+    round: int
+    time: str
+    cause: str
+    detail: str  # while its Event lasts
+    pods: int
+    world_size: int
+    pause_milliseconds: int | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    name: str
+    namespace: str
+    phase: str
+    state: Reason
+    problem: Reason | None
+    strategy: str
+    replicas: int
+    min_replicas: int | None
+    max_replicas: int | None
+    round: int
+    world_size: int
+    restarts: int
+    max_restarts: int
+    start_time: str | None
+    stop_time: str | None  # when it ended or was suspended
+    pods: list[PodView]
+    rounds: list[Round]
+    last_failure: Object | None
+    last_checkpoint: Object | None
+
+
+def overview(snapshot: Snapshot) -> Overview:
+    spec, status = snapshot.spec, snapshot.status
+    suspended_at = snapshot.condition("Suspended")["lastTransitionTime"] if snapshot.holds("Suspended") else None
+    return Overview(
+        name=snapshot.name,
+        namespace=snapshot.namespace,
+        phase=status.get("phase", "Pending"),
+        state=state_of(snapshot),
+        problem=_reason(snapshot.condition("Degraded")) if snapshot.holds("Degraded") else None,
+        strategy=spec.get("resize", {}).get("strategy", "Restart"),
+        replicas=spec["replicas"],
+        min_replicas=spec.get("minReplicas"),
+        max_replicas=spec.get("maxReplicas"),
+        round=snapshot.rendezvous.get("round", 0),
+        world_size=snapshot.rendezvous.get("worldSize", 0),
+        restarts=status.get("restarts", 0),
+        max_restarts=spec.get("failurePolicy", {}).get("maxRestarts", 0),
+        start_time=status.get("startTime"),
+        stop_time=status.get("completionTime") or suspended_at,
+        pods=view_pods(snapshot),
+        rounds=_rounds(snapshot),
+        last_failure=status.get("lastFailure"),
+        last_checkpoint=status.get("lastCheckpoint"),
+    )
+
+
+def state_of(snapshot: Snapshot) -> Reason:
+    kind = next((kind for kind in ("Failed", "Succeeded", "Suspended") if snapshot.holds(kind)), "Running")
+    if condition := snapshot.condition(kind):
+        return _reason(condition)
+    if snapshot.status:
+        return Reason("Starting", "The job is starting")
+    return Reason(NO_STATUS, "The operator has written no status for this job")
+
+
+def _reason(condition: Object) -> Reason:
+    return Reason(condition["reason"], condition.get("message", ""))
+
+
+def _rounds(snapshot: Snapshot) -> list[Round]:
+    told = (_ROUND_EVENT.fullmatch(event.get("message", "")) for event in snapshot.events)
+    details = {int(match[1]): match[2] for match in told if match}
+    return [
+        Round(
+            round=entry["round"],
+            time=entry["time"],
+            cause=entry["cause"],
+            detail=details.get(entry["round"], ""),
+            pods=entry["pods"],
+            world_size=entry["worldSize"],
+            pause_milliseconds=entry.get("pauseMilliseconds"),
+        )
+        for entry in snapshot.history
+    ]
