@@ -3,6 +3,7 @@ BIN := .venv/bin
 VENV := .venv/installed
 CLUSTER := tests/cluster
 PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
+IMAGE := localhost/elasticjob-operator
 MARKS := not thorough
 TORCHES := 2.1 2.3 2.4 2.6 2.8 2.14
 
@@ -31,7 +32,8 @@ test-unit: $(VENV)
 
 test-cluster: cluster-up
 	$(CLUSTER)/other-torch 2.6 $(firstword $(TORCHES)) $(lastword $(TORCHES))
-	$(CLUSTER)/debian-program etcd-server
+	$(CLUSTER)/debian-program etcd-server prometheus promtool
+	$(CLUSTER)/released-operator
 	$(CLUSTER)/model
 	$(CLUSTER)/run $(PYTEST) --durations 10 -m '$(MARKS)' tests/api tests/e2e
 
@@ -53,6 +55,9 @@ generate: $(VENV) ## Rewrite the CRD, the field reference and the plain manifest
 	$(BIN)/python scripts/generate.py
 	scripts/render-manifest >deploy/install.yaml
 
+dist: $(VENV) ## Build the wheel, the chart and the manifest in dist/. IMAGE names the operator's repository
+	scripts/dist dist $(IMAGE)
+
 lock: $(VENV) ## Pin the dependencies again
 	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/operator.txt
 	for set in worker dev bench; do \
@@ -63,6 +68,9 @@ lock: $(VENV) ## Pin the dependencies again
 bench: cluster-up ## Measure pauses, detection and overhead against baselines
 	$(BIN)/pip install -qq --no-deps --requirement requirements/bench.txt
 	$(CLUSTER)/run $(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+bench-scale: cluster-up ## Measure the operator and the coordinator at 100 and at 1,000 pods
+	$(CLUSTER)/run $(BIN)/python -m benchmarks.scale $(BENCH_ARGS)
 
 soak: cluster-up ## Run one job through 100 random faults
 	$(CLUSTER)/run $(BIN)/python -m tests.soak $(SOAK_ARGS)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import detection, footprint, library, pauses
+from benchmarks import conversion, detection, footprint, library, pauses
 from tests.support.cluster import Cluster
 
 BENCHMARKS = {
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "watching": footprint.watching,
     "operator": footprint.operator,
     "coordinator": footprint.coordinator,
+    "conversion": conversion.run,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -64,7 +64,7 @@ def operator(cluster, repeats):
         return mebibytes(cluster.on_node(cluster.operator_pod(), "set -- $pids; cat /proc/$1/status"), field)
 
     cluster.scale_operator(0)
-    cluster.scale_operator(1)
+    cluster.scale_operator(2)
     empty = memory("VmRSS")
     idle = {"command": ["torchrun", "--no-python", "sleep", "infinity"]}
     jobs = [Job(cluster, f"idle-{number}", replicas=1, container=idle) for number in range(20)]

@@ -5,6 +5,27 @@ metadata:
   name: elasticjob-system
   labels: {pod-security.kubernetes.io/enforce: restricted}
 ---
+# Source: elasticjob/templates/disruption-budget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: elasticjob-operator
+  labels:
+    app.kubernetes.io/name: elasticjob
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: elasticjob
+    app.kubernetes.io/version: "0.2.0"
+  namespace: elasticjob-system
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow # so that a broken operator never blocks a drain
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: elasticjob
+      app.kubernetes.io/component: operator
+      app.kubernetes.io/instance: elasticjob
+
+---
 # Source: elasticjob/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -14,7 +35,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: elasticjob-system
 ---
 # Source: elasticjob/templates/crd.yaml
@@ -189,10 +210,11 @@ spec:
                     || self.spec.containers.exists(c, c.name == self.metadata.annotations[''elasticjob.dev/container''])'
                 description: The worker pod. It can be changed only while the job is suspended.
               nprocPerNode:
+                pattern: ^(auto|gpu|cpu|[1-9][0-9]{0,2})$
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: must be a number from 1 to 4096, or auto, gpu or cpu
-                  rule: 'type(self) == int ? self >= 1 && self <= 4096 : self.matches(''^(auto|gpu|cpu|[1-9][0-9]{0,2})$'')'
+                - message: must be from 1 to 4096
+                  rule: type(self) != int || self >= 1 && self <= 4096
                 description: 'Processes in each pod: a number, auto, gpu or cpu. Absent: the command''s own flag, else the
                   container''s GPU limit, else 1. Frozen.'
               launcher:
@@ -225,10 +247,11 @@ spec:
                       minimum: 1
                       type: integer
                     nprocPerNode:
+                      pattern: ^(auto|gpu|cpu|[1-9][0-9]{0,2})$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
-                      - message: must be a number from 1 to 4096, or auto, gpu or cpu
-                        rule: 'type(self) == int ? self >= 1 && self <= 4096 : self.matches(''^(auto|gpu|cpu|[1-9][0-9]{0,2})$'')'
+                      - message: must be from 1 to 4096
+                        rule: type(self) != int || self >= 1 && self <= 4096
                       description: 'Processes in each of them. Absent: the command''s own flag, else the container''s GPU
                         limit, else 1.'
                     template:
@@ -487,6 +510,25 @@ spec:
                 type: object
                 description: How workers find each other.
                 default: {}
+              scheduling:
+                properties:
+                  gang:
+                    default: Auto
+                    description: Whose PodGroup to make, with the job's minimum as its minMember. Auto goes by the template's
+                      schedulerName, and makes none if the template names a group of its own. Frozen.
+                    enum:
+                    - Auto
+                    - Volcano
+                    - SchedulerPlugins
+                    - None
+                    type: string
+                  queue:
+                    maxLength: 253
+                    type: string
+                    description: The Volcano queue. For Kueue, label the job instead. Frozen.
+                type: object
+                description: How a batch scheduler places the pods.
+                default: {}
               failurePolicy:
                 properties:
                   maxRestarts:
@@ -606,6 +648,9 @@ spec:
             - fieldPath: .groups
               message: two groups have the same name
               rule: '!has(self.groups) || self.groups.all(g, self.groups.exists_one(other, other.name == g.name))'
+            - fieldPath: .scheduling
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.scheduling) == has(oldSelf.scheduling) && (!has(self.scheduling) || self.scheduling == oldSelf.scheduling)
             - fieldPath: .launcher
               message: cannot be changed; delete the job and apply it again
               rule: has(self.launcher) == has(oldSelf.launcher) && (!has(self.launcher) || self.launcher == oldSelf.launcher)
@@ -907,6 +952,10 @@ spec:
                   replicas:
                     description: The replica count that was last acted on.
                     type: integer
+                  mayGang:
+                    description: Whether its first pods came from a release that makes PodGroups. A later one alone would
+                      never fill a gang.
+                    type: boolean
                   templateDigest:
                     description: Of the template that those workers were made from.
                     type: string
@@ -964,7 +1013,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
 - {apiGroups: [elasticjob.dev], resources: [elasticjobs], verbs: [get, list, watch, delete]} # delete: for the TTL
 - {apiGroups: [elasticjob.dev], resources: [elasticjobs/status], verbs: [patch]}
@@ -974,6 +1023,7 @@ rules:
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, create]}
 - {apiGroups: [""], resources: [secrets, events], verbs: [create]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get, create, patch]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create]}
 ---
 # Source: elasticjob/templates/user-roles.yaml
@@ -985,7 +1035,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
@@ -1003,7 +1053,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
@@ -1021,7 +1071,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: elasticjob-operator}
 subjects:
 - {kind: ServiceAccount, name: elasticjob-operator, namespace: elasticjob-system}
@@ -1030,30 +1080,53 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: elasticjob-create-key
+  name: elasticjob-own-namespace
   namespace: elasticjob-system
   labels:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [elasticjob-operator], verbs: [get, update]}
 ---
 # Source: elasticjob/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: elasticjob-create-key
+  name: elasticjob-own-namespace
   namespace: elasticjob-system
   labels:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.1.0"
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: elasticjob-create-key}
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: elasticjob-own-namespace}
 subjects:
 - {kind: ServiceAccount, name: elasticjob-operator, namespace: elasticjob-system}
+
+---
+# Source: elasticjob/templates/metrics.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: elasticjob-operator
+  labels:
+    app.kubernetes.io/name: elasticjob
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: elasticjob
+    app.kubernetes.io/version: "0.2.0"
+  namespace: elasticjob-system
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: elasticjob
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: elasticjob
+  ports:
+  - {name: metrics, port: 8080, targetPort: health}
 
 ---
 # Source: elasticjob/templates/deployment.yaml
@@ -1065,10 +1138,11 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: elasticjob-system
 spec:
-  replicas: 1
+  replicas: 2
+  # Release 0.1.0 holds no Lease, so it must be gone before a newer one starts. Jobs train on meanwhile.
   strategy: {type: Recreate}
   selector:
     matchLabels:
@@ -1081,7 +1155,7 @@ spec:
         app.kubernetes.io/name: elasticjob
         app.kubernetes.io/component: operator
         app.kubernetes.io/instance: elasticjob
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
       annotations:
         {}
     spec:
@@ -1100,6 +1174,15 @@ spec:
           key: node.kubernetes.io/not-ready
           operator: Exists
           tolerationSeconds: 10
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: elasticjob
+            app.kubernetes.io/component: operator
+            app.kubernetes.io/instance: elasticjob
       initContainers:
       # The key is made in the cluster, so that no rendered manifest holds one and a reinstall finds the old one.
       - name: create-key
@@ -1141,8 +1224,14 @@ spec:
         args:
         - --own-namespace=elasticjob-system
         - --health-port=8080
+        - --lease=elasticjob-operator
+        - --identity=$(POD_NAME)
         - --log-level=info
+        - --log-format=text
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
         - name: ELASTICJOB_KEY
           valueFrom:
             secretKeyRef: {name: elasticjob-key, key: key}

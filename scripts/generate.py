@@ -1,10 +1,12 @@
-"""Writes the files that follow from the models. A unit test fails when they are out of date."""
+"""Writes the files that follow from the models and the version. A unit test fails when they are out of date."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 
+from elasticjob import __version__
 from elasticjob_operator.api import crd
 from elasticjob_operator.api.base import Object
 
@@ -61,7 +63,9 @@ def reference() -> str:
 
 def generated_files() -> dict[Path, str]:
     definition = f"# {NOTICE}\n" + yaml.safe_dump(crd.definition(), sort_keys=False, width=120)
+    chart = ROOT / "charts/elasticjob/Chart.yaml"
     return {
+        chart: re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", chart.read_text()),
         ROOT / "crds/elasticjobs.yaml": definition,
         ROOT / "charts/elasticjob/files/crd.yaml": definition,
         ROOT / "docs/reference.md": reference(),

@@ -52,6 +52,23 @@ def values(cluster):
     chart.install(installed)
 
 
+@pytest.fixture(scope="session")
+def dist(cluster, tmp_path_factory):
+    from tests.support.cluster import ROOT, run
+
+    folder = tmp_path_factory.mktemp("dist")
+    run(ROOT / "scripts/dist", folder, "registry.example/elasticjob")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def installed_wheel(dist, tmp_path_factory):
+    """The programs of a new environment outside the checkout."""
+    from tests.support.packaging import install_outside
+
+    return install_outside(next(dist.glob("*.whl")), tmp_path_factory.mktemp("wheel"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

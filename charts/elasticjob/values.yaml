@@ -5,6 +5,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# One replica runs the jobs. The others stand by, and take over through a Lease.
+replicas: 2
+
 # The namespaces whose jobs are run. Empty means all; otherwise the operator has rights only in these.
 watchNamespaces: []
 
@@ -29,6 +32,15 @@ torchElastic:
   installCrd: true
 
 logLevel: info
+# text or json
+logFormat: text
+
+# Metrics are always served, on port 8080. The first two of these need the Prometheus Operator's CRDs.
+metrics:
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  rules: {enabled: false, labels: {}}
+  # A ConfigMap, with the label by which Grafana's sidecar finds dashboards.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
 
 resources:
   requests: {cpu: 50m, memory: 128Mi}

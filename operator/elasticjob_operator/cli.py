@@ -5,10 +5,15 @@ import asyncio
 import logging
 import os
 import secrets
+import socket
 import sys
 
+from kubernetes.aio.config import ConfigException
+from pythonjsonlogger.json import JsonFormatter
+
 from elasticjob import __version__
-from elasticjob_operator.controller import kube, operator
+from elasticjob_operator.controller import kube, operator, replica
+from elasticjob_operator.controller.lease import Deposed, Lease
 from elasticjob_operator.resources.common import Config
 
 KEY_VARIABLE = "ELASTICJOB_KEY"
@@ -26,7 +31,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--network-policy", action=argparse.BooleanOptionalAction, default=True, help="fence in each coordinator")
     add("--node-cidr", action="append", default=[], metavar="CIDR", help="where hostNetwork workers call from")
     add("--torchelastic", action="store_true", help="also run the jobs of elastic.pytorch.org/v1alpha1")
-    add("--health-port", type=int, metavar="PORT", help="serve /healthz")
+    add("--health-port", type=int, metavar="PORT", help="serve /healthz and /metrics")
+    add("--health-address", default="", metavar="ADDRESS", help="default: all")
+    add("--lease", metavar="NAME", help="stand by unless this replica holds that Lease, in its own namespace")
+    add("--identity", default=f"{socket.gethostname()}-{os.getpid()}", help="this replica's name in the Lease")
+    add(
+        "--port-forward",
+        action=argparse.BooleanOptionalAction,
+        default=not kube.is_in_cluster(),
+        help="reach coordinators through the API server; the default outside a cluster",
+    )
+    add("--log-format", default="text", choices=["text", "json"])
     add("--log-level", default="info", choices=["debug", "info", "warning", "error"])
     add("--create-key", metavar="SECRET", help="only create this Secret with a random key, unless it exists")
     return parser
@@ -40,10 +55,23 @@ async def _run(args: argparse.Namespace) -> None:
             key = {"key": secrets.token_hex(32)}
             await api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": key})
         else:
-            config = Config(os.environ[KEY_VARIABLE], args.own_namespace, args.network_policy, tuple(args.node_cidr))
-            await operator.run(api, config, args.watch_namespace, args.health_port, args.torchelastic)
+            cidrs = tuple(args.node_cidr)
+            config = Config(os.environ[KEY_VARIABLE], args.own_namespace, args.network_policy, cidrs, args.port_forward)
+            options = replica.Options(args.watch_namespace, args.torchelastic, args.health_address, args.health_port)
+            lease = Lease(api, args.own_namespace, args.lease, args.identity) if args.lease else None
+            await replica.run(api, config, options, lease)
     finally:
         await api.close()
+
+
+def _set_up_logging(level: str, form: str) -> None:
+    handler = logging.StreamHandler()
+    if form == "json":
+        renamed = {"levelname": "level", "name": "logger"}
+        handler.setFormatter(JsonFormatter("%(levelname)s %(name)s %(message)s", rename_fields=renamed, timestamp=True))
+    logging.basicConfig(level=level.upper(), format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
+    logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # a line for every event on every pod
+    logging.captureWarnings(True)
 
 
 def main() -> None:
@@ -51,10 +79,10 @@ def main() -> None:
     args = parser.parse_args()
     if not args.create_key and not os.environ.get(KEY_VARIABLE):
         parser.error(f"set {KEY_VARIABLE} to a long random string, the same at every start")
-    logging.basicConfig(level=args.log_level.upper(), format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
-    logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # a line for every event on every pod
+    _set_up_logging(args.log_level, args.log_format)
     try:
         asyncio.run(_run(args))
-    except (operator.MissingCrd, kube.ApiError, OSError) as error:
+    except KeyboardInterrupt:
+        pass
+    except (operator.MissingCrd, Deposed, ConfigException, kube.ApiError, OSError) as error:
         sys.exit(f"elasticjob-operator: {error}")

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import json
 import typing
-from typing import Any
+from typing import Any, Callable
 
 from elasticjob.text import printable, shorten
 
@@ -18,6 +18,9 @@ MAX_OPERATOR_BYTES = 16 << 20
 MAX_TEXT_BYTES = 4096
 _MAX_INTEGER = 2**31 - 1
 _MAX_FLOAT = 1e11
+
+Builder = Callable[[Any], Any]
+_encode = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False).encode
 
 
 class ProtocolError(ValueError):
@@ -29,7 +32,7 @@ def digest(token: str) -> str:
 
 
 def encode(message: object) -> bytes:
-    return json.dumps({type(message).__name__: message}, default=vars, separators=(",", ":")).encode() + b"\n"
+    return _encode({type(message).__name__: message}).encode() + b"\n"
 
 
 def decode(line: bytes, *expected: type) -> Any:
@@ -40,36 +43,60 @@ def decode(line: bytes, *expected: type) -> Any:
         raise ProtocolError("a message must be one line of JSON") from error
     for kind in expected:
         if isinstance(document, dict) and kind.__name__ in document:
-            return _build(kind, document[kind.__name__], kind.__name__)
+            return _builder(kind, kind.__name__)(document[kind.__name__])
     raise ProtocolError("expected " + " or ".join(kind.__name__ for kind in expected))
 
 
-_field_types = functools.cache(typing.get_type_hints)
+def _text(value: str) -> str:
+    is_plain = len(value) <= MAX_TEXT_BYTES and value.isascii() and value.isprintable()
+    return value if is_plain else printable(shorten(value, MAX_TEXT_BYTES))
 
 
-def _build(kind: Any, value: Any, where: str) -> Any:
-    if kind is str and isinstance(value, str):
-        return printable(shorten(value, MAX_TEXT_BYTES))
-    if kind is bool and isinstance(value, bool):
-        return value
-    if kind is int and type(value) is int and abs(value) <= _MAX_INTEGER:
-        return value
-    if kind is float and type(value) in (int, float) and abs(value) <= _MAX_FLOAT:
-        return float(value)
+@functools.cache
+def _builder(kind: Any, where: str) -> Builder:
+    """Types are looked into once, not for each message: a round of 1,000 members takes 2,000 of them."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+
+    def checked(types: tuple[type, ...], make: Builder, limit: float = 0) -> Builder:
+        def build(value: Any) -> Any:
+            if type(value) not in types or (limit and not abs(value) <= limit):
+                raise ProtocolError(f"{where} has the wrong type or size")
+            return make(value)
+
+        return build
+
     if origin is typing.Union:
-        return None if value is None else _build(arguments[0], value, where)
-    if origin is list and isinstance(value, list):
-        return [_build(arguments[0], item, where) for item in value]
-    if origin is dict and isinstance(value, dict):
-        return {_build(str, key, where): _build(arguments[1], item, where) for key, item in value.items()}
-    if isinstance(kind, enum.EnumMeta) and value in list(kind):
+        present = _builder(arguments[0], where)
+        return lambda value: None if value is None else present(value)
+    if origin is list:
+        item = _builder(arguments[0], where)
+        return checked((list,), lambda values: list(map(item, values)))
+    if origin is dict:
+        item = _builder(arguments[1], where)
+        return checked((dict,), lambda values: {_text(key): item(value) for key, value in values.items()})
+    if isinstance(kind, enum.EnumMeta):
+        return checked((str, int), functools.partial(_member, kind, where))
+    if dataclasses.is_dataclass(kind):
+        fields = {name: _builder(field, f"{where}.{name}") for name, field in typing.get_type_hints(kind).items()}
+        return checked((dict,), functools.partial(_record, kind, fields, where))
+    return {
+        str: checked((str,), _text),
+        bool: checked((bool,), bool),
+        int: checked((int,), int, _MAX_INTEGER),
+        float: checked((int, float), float, _MAX_FLOAT),
+    }[kind]
+
+
+def _member(kind: Any, where: str, value: object) -> Any:
+    try:
         return kind(value)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        types = _field_types(kind)
-        fields = {name: _build(types[name], value[name], f"{where}.{name}") for name in types if name in value}
-        try:
-            return kind(**fields)
-        except TypeError as error:
-            raise ProtocolError(f"{where} lacks a field") from error
-    raise ProtocolError(f"{where} has the wrong type or size")
+    except ValueError as error:
+        raise ProtocolError(f"{where} has the wrong type or size") from error
+
+
+def _record(kind: Any, fields: dict[str, Builder], where: str, values: dict[str, Any]) -> Any:
+    known = {name: fields[name](value) for name, value in values.items() if name in fields}
+    try:
+        return kind(**known)
+    except TypeError as error:
+        raise ProtocolError(f"{where} lacks a field") from error

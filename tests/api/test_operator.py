@@ -48,12 +48,15 @@ def test_a_service_of_the_same_name_is_left_alone(new_job, cluster, namespace):
     assert not job.pods()
 
 
-def test_a_restricted_namespace_admits_the_pods(new_job, cluster, namespace):
+def test_a_restricted_namespace_with_a_quota_admits_the_pods(new_job, cluster, namespace):
     cluster.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    hard = "--hard=requests.cpu=1,requests.memory=1Gi,limits.cpu=2,limits.memory=2Gi,pods=2,services=1,secrets=1"
+    cluster.kubectl("-n", namespace, "create", "quota", "team", hard)
     pod = {"securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}}
     container = {
         "command": ["torchrun", "--no-python", "true"],
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "resources": {"requests": {"cpu": "100m", "memory": "512Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
     }
     new_job(namespace=namespace, replicas=1, pod=pod, container=container).apply().reaches("Succeeded")
 

@@ -23,7 +23,7 @@ WRONG = [
     ({"resize": {"strategy": "WarmRestart", "preload": ["os; rm"]}}, "spec.resize.preload[0]", "should match"),
     ({"resize": {"strategy": "InPlace"}, "rendezvous": {"backend": "C10d"}}, "spec.rendezvous.backend", "Managed"),
     ({"rendezvous": {"backend": "c10d"}}, "spec.rendezvous.backend", '"Managed", "C10d"'),
-    ({"nprocPerNode": "all"}, "spec.nprocPerNode", "auto, gpu or cpu"),
+    ({"nprocPerNode": "all"}, "spec.nprocPerNode", "auto|gpu|cpu"),
     ({"nprocPerNode": 0}, "spec.nprocPerNode", "from 1 to"),
     ({"failurePolicy": {"rules": [RULE]}}, "spec.failurePolicy.rules[0].action", '"FailJob"'),
     ({"activeDeadlineSeconds": 10**12}, "spec.activeDeadlineSeconds", "less than or equal"),

@@ -138,7 +138,7 @@ def test_f8_the_operator_is_away(new_job, cluster):
         job.order(1, "raise ValueError('while nobody looked')")
         wait_for(lambda: job.groups() == [3, 2, 2])
     finally:
-        cluster.scale_operator(1)
+        cluster.scale_operator(2)
     job.trains(3)
     job.scale(4)
     cluster.signal(cluster.operator_pod(), "KILL")  # somewhere in the middle of that resize
@@ -228,7 +228,7 @@ def test_a_new_operator_key_costs_only_a_coordinator(new_job, cluster):
     members = job.trains(2)
     cluster.kubectl("-n", OPERATOR_NAMESPACE, "delete", "secret", "elasticjob-key")
     cluster.scale_operator(0)
-    cluster.scale_operator(1)
+    cluster.scale_operator(2)
     assert "another key" in job.event("CoordinatorReplaced")["message"]
     job.scale(1)
     assert job.trains(1) == members[:1]

@@ -34,7 +34,7 @@ def test_jobs_outlive_an_uninstall(new_job, cluster, values):
         assert job.groups() == [2, 3]
         assert job.coordinator()["metadata"]["uid"] == coordinator
     finally:
-        kinds = "deployment,serviceaccount,role,rolebinding,clusterrole,clusterrolebinding"
+        kinds = "deployment,service,pdb,serviceaccount,role,rolebinding,clusterrole,clusterrolebinding"
         cluster.kubectl("-n", OPERATOR_NAMESPACE, "delete", kinds, "-l", "app.kubernetes.io/name=elasticjob")
 
 

@@ -50,7 +50,7 @@ def test_every_launcher_joins_the_same_world(new_job):
         f"bash -c 'cd /tmp && python -m torch.distributed.run {SCRIPT}'",
         "sh /job/start.sh",
         f"exec accelerate launch --multi_gpu --num_processes=2 --num_machines=2 --main_process_ip=nowhere "
-        f"--main_process_port=1 {SCRIPT}",
+        f"--machine_rank=1 {SCRIPT}",
     ]
     cases = " ".join(f"*-{number}) {launcher};;" for number, launcher in enumerate(launchers))
     job = new_job("mixed", replicas=5, container={"command": ["sh", "-c", f"case $POD in {cases} esac"]})

@@ -9,6 +9,8 @@ from pathlib import Path
 import requests
 from kubernetes import client, config
 
+from tests.support.waiting import wait_for
+
 ROOT = Path(__file__).parents[2]
 OPERATOR_NAMESPACE = "elasticjob-system"
 WORKER_IMAGE = "localhost/elasticjob-worker:dev"
@@ -34,7 +36,7 @@ class Cluster:
         self._session.verify, self._session.cert = settings.ssl_ca_cert, (settings.cert_file, settings.key_file)
 
     def request(self, method, path, **options):
-        return self._session.request(method, self._host + path, timeout=30, **options)
+        return self._session.request(method, self._host + path, **{"timeout": 30, **options})
 
     def get(self, path, **query):
         response = self.request("GET", path, params=query)
@@ -59,9 +61,14 @@ class Cluster:
         nodes = self.get("/api/v1/nodes", labelSelector="!node-role.kubernetes.io/control-plane")["items"]
         return [node["metadata"]["name"] for node in nodes]
 
-    def operator_pod(self):
+    def operator_pods(self):
         pods = self.pods(OPERATOR_NAMESPACE, "app.kubernetes.io/component=operator")
-        return next((pod for pod in pods if "deletionTimestamp" not in pod["metadata"]), None)
+        return {pod["metadata"]["name"]: pod for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+
+    def operator_pod(self):
+        """The one that leads."""
+        lease = self.get(f"/apis/coordination.k8s.io/v1/namespaces/{OPERATOR_NAMESPACE}/leases/elasticjob-operator")
+        return lease and self.operator_pods().get(lease["spec"].get("holderIdentity"))
 
     def writes(self):
         """How many requests to write any of the kinds that the operator may write the API server has served."""
@@ -73,6 +80,7 @@ class Cluster:
         self.kubectl("-n", OPERATOR_NAMESPACE, "scale", "deployment/elasticjob-operator", f"--replicas={replicas}")
         if replicas:
             self.kubectl("-n", OPERATOR_NAMESPACE, "rollout", "status", "deployment/elasticjob-operator")
+            wait_for(self.operator_pod)
         else:
             self.kubectl("-n", OPERATOR_NAMESPACE, "wait", "--for=delete", "pod", "--all")
 

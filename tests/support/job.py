@@ -76,11 +76,15 @@ class Script:
         wanted = {"event": event, **fields}.items()
         return [line for line in self._lines if wanted <= line.items()]
 
+    def assert_alive(self):
+        """So that a wait for steps that will never come ends early."""
+
     def trains(self, world, steps=3, seconds=90):
         """Waits until every rank of one group of that size has logged new steps. Returns its pods, by rank."""
         seen = len(self.lines("step"))
 
         def pods():
+            self.assert_alive()
             fresh = self.lines("step")[seen:]
             latest = [line for line in fresh if line["group"] == fresh[-1]["group"] and line["world"] == world]
             by_rank = [[line["pod"] for line in latest if line["rank"] == rank] for rank in range(world)]
@@ -180,6 +184,10 @@ class Job(Script):
 
     def condition(self, kind):
         return next((c for c in self.status.get("conditions", []) if c["type"] == kind), {})
+
+    def assert_alive(self):
+        body = self.get()
+        assert not body or body.get("status", {}).get("phase") != "Failed", self.condition("Failed")["message"]
 
     def reaches(self, kind, status="True", seconds=90, **fields):
         def condition():

@@ -3,9 +3,7 @@ import re
 import sys
 
 import pytest
-import yaml
 
-import elasticjob
 from elasticjob_operator.api import crd
 from elasticjob_operator.policy.diagnosis import CAUSES
 from scripts.generate import ROOT, generated_files
@@ -25,11 +23,6 @@ def fields(node, prefix):
 @pytest.mark.parametrize("part", ["spec", "status"])
 def test_every_field_has_a_description(part):
     assert not [name for name, field in fields(crd.schema()["properties"][part], part) if not field.get("description")]
-
-
-def test_the_chart_has_the_packages_version():
-    chart = yaml.safe_load((ROOT / "charts/elasticjob/Chart.yaml").read_text())
-    assert chart["version"] == chart["appVersion"] == elasticjob.__version__
 
 
 def test_every_known_cause_has_advice_and_a_section():

@@ -169,10 +169,11 @@ spec:
                     || self.spec.containers.exists(c, c.name == self.metadata.annotations[''elasticjob.dev/container''])'
                 description: The worker pod. It can be changed only while the job is suspended.
               nprocPerNode:
+                pattern: ^(auto|gpu|cpu|[1-9][0-9]{0,2})$
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: must be a number from 1 to 4096, or auto, gpu or cpu
-                  rule: 'type(self) == int ? self >= 1 && self <= 4096 : self.matches(''^(auto|gpu|cpu|[1-9][0-9]{0,2})$'')'
+                - message: must be from 1 to 4096
+                  rule: type(self) != int || self >= 1 && self <= 4096
                 description: 'Processes in each pod: a number, auto, gpu or cpu. Absent: the command''s own flag, else the
                   container''s GPU limit, else 1. Frozen.'
               launcher:
@@ -205,10 +206,11 @@ spec:
                       minimum: 1
                       type: integer
                     nprocPerNode:
+                      pattern: ^(auto|gpu|cpu|[1-9][0-9]{0,2})$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
-                      - message: must be a number from 1 to 4096, or auto, gpu or cpu
-                        rule: 'type(self) == int ? self >= 1 && self <= 4096 : self.matches(''^(auto|gpu|cpu|[1-9][0-9]{0,2})$'')'
+                      - message: must be from 1 to 4096
+                        rule: type(self) != int || self >= 1 && self <= 4096
                       description: 'Processes in each of them. Absent: the command''s own flag, else the container''s GPU
                         limit, else 1.'
                     template:
@@ -467,6 +469,25 @@ spec:
                 type: object
                 description: How workers find each other.
                 default: {}
+              scheduling:
+                properties:
+                  gang:
+                    default: Auto
+                    description: Whose PodGroup to make, with the job's minimum as its minMember. Auto goes by the template's
+                      schedulerName, and makes none if the template names a group of its own. Frozen.
+                    enum:
+                    - Auto
+                    - Volcano
+                    - SchedulerPlugins
+                    - None
+                    type: string
+                  queue:
+                    maxLength: 253
+                    type: string
+                    description: The Volcano queue. For Kueue, label the job instead. Frozen.
+                type: object
+                description: How a batch scheduler places the pods.
+                default: {}
               failurePolicy:
                 properties:
                   maxRestarts:
@@ -586,6 +607,9 @@ spec:
             - fieldPath: .groups
               message: two groups have the same name
               rule: '!has(self.groups) || self.groups.all(g, self.groups.exists_one(other, other.name == g.name))'
+            - fieldPath: .scheduling
+              message: cannot be changed; delete the job and apply it again
+              rule: has(self.scheduling) == has(oldSelf.scheduling) && (!has(self.scheduling) || self.scheduling == oldSelf.scheduling)
             - fieldPath: .launcher
               message: cannot be changed; delete the job and apply it again
               rule: has(self.launcher) == has(oldSelf.launcher) && (!has(self.launcher) || self.launcher == oldSelf.launcher)
@@ -887,6 +911,10 @@ spec:
                   replicas:
                     description: The replica count that was last acted on.
                     type: integer
+                  mayGang:
+                    description: Whether its first pods came from a release that makes PodGroups. A later one alone would
+                      never fill a gang.
+                    type: boolean
                   templateDigest:
                     description: Of the template that those workers were made from.
                     type: string

@@ -38,7 +38,8 @@ rules:
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, create]}
 - {apiGroups: [""], resources: [secrets, events], verbs: [create]}
-{{- if .Values.torchElastic.enabled }}
+- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get, create, patch]}
+{{- if (.Values.torchElastic).enabled }}
 - {apiGroups: [elastic.pytorch.org], resources: [elasticjobs], verbs: [get, list, watch, delete]}
 - {apiGroups: [elastic.pytorch.org], resources: [elasticjobs/status], verbs: [patch]}
 - {apiGroups: [elasticjob.dev], resources: [elasticjobs], verbs: [create, patch]}

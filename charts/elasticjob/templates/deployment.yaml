@@ -4,7 +4,8 @@ metadata:
   {{- include "elasticjob.metadata" . | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.replicas | default 2 }}
+  # Release 0.1.0 holds no Lease, so it must be gone before a newer one starts. Jobs train on meanwhile.
   strategy: {type: Recreate}
   selector:
     matchLabels: {{- include "elasticjob.selector" . | nindent 6 }}
@@ -23,6 +24,12 @@ spec:
       {{ $field }}: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- include "elasticjob.selector" . | nindent 12 }}
       initContainers:
       # The key is made in the cluster, so that no rendered manifest holds one and a reinstall finds the old one.
       - name: create-key
@@ -34,11 +41,14 @@ spec:
         args:
         - --own-namespace={{ .Release.Namespace }}
         - --health-port=8080
+        - --lease={{ .Release.Name }}-operator
+        - --identity=$(POD_NAME)
         - --log-level={{ .Values.logLevel }}
+        - --log-format={{ .Values.logFormat | default "text" }}
         {{- range .Values.watchNamespaces }}
         - --watch-namespace={{ . }}
         {{- end }}
-        {{- if .Values.torchElastic.enabled }}
+        {{- if (.Values.torchElastic).enabled }}
         - --torchelastic
         {{- end }}
         {{- if not .Values.networkPolicy.enabled }}
@@ -48,6 +58,9 @@ spec:
         - --node-cidr={{ . }}
         {{- end }}
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
         - name: ELASTICJOB_KEY
           valueFrom:
             secretKeyRef: {name: {{ .Release.Name }}-key, key: key}

@@ -29,17 +29,19 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.Rel
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: {{ .Release.Name }}-create-key
+  name: {{ .Release.Name }}-own-namespace
   namespace: {{ .Release.Namespace }}
   labels: {{- include "elasticjob.labels" . | nindent 4 }}
 rules:
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .Release.Name }}-operator], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: {{ .Release.Name }}-create-key
+  name: {{ .Release.Name }}-own-namespace
   namespace: {{ .Release.Namespace }}
   labels: {{- include "elasticjob.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}-create-key}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}-own-namespace}
 {{ include "elasticjob.subjects" . }}

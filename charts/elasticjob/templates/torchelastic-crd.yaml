@@ -1,4 +1,4 @@
-{{- if and .Values.torchElastic.enabled .Values.torchElastic.installCrd }}
+{{- if and (.Values.torchElastic).enabled (.Values.torchElastic).installCrd }}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -9,7 +9,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-- apiGroups: [elasticjob.dev{{ if .Values.torchElastic.enabled }}, elastic.pytorch.org{{ end }}]
+- apiGroups: [elasticjob.dev{{ if (.Values.torchElastic).enabled }}, elastic.pytorch.org{{ end }}]
   resources: [elasticjobs, elasticjobs/status, elasticjobs/scale]
   verbs: [get, list, watch]
 ---
@@ -22,7 +22,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-- apiGroups: [elasticjob.dev{{ if .Values.torchElastic.enabled }}, elastic.pytorch.org{{ end }}]
+- apiGroups: [elasticjob.dev{{ if (.Values.torchElastic).enabled }}, elastic.pytorch.org{{ end }}]
   resources: [elasticjobs, elasticjobs/scale]
   verbs: [create, update, patch, delete, deletecollection]
 {{- end }}

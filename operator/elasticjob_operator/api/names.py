@@ -12,6 +12,8 @@ ROLE_LABEL = f"{GROUP}/role"
 CONTAINER_ANNOTATION = f"{GROUP}/container"
 DIGEST_ANNOTATION = f"{GROUP}/operator-digest"
 SHARE_GPUS_ANNOTATION = f"{GROUP}/share-gpus"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+KUEUE_LABELS = (QUEUE_LABEL, "kueue.x-k8s.io/priority-class")
 WORKER, COORDINATOR = "worker", "coordinator"
 
 # Leaves room for "-worker-" and seven digits in a hostname, which NCCL needs to be unique.

@@ -18,12 +18,9 @@ ProcessCount = Annotated[
     WithJsonSchema(
         {
             "x-kubernetes-int-or-string": True,
+            "pattern": "^(auto|gpu|cpu|[1-9][0-9]{0,2})$",  # in a rule, it would cost too much inside a list
             **validations(
-                rule(
-                    f"type(self) == int ? self >= 1 && self <= {MAX_PROCS} "
-                    ": self.matches('^(auto|gpu|cpu|[1-9][0-9]{0,2})$')",
-                    f"must be a number from 1 to {MAX_PROCS}, or auto, gpu or cpu",
-                )
+                rule(f"type(self) != int || self >= 1 && self <= {MAX_PROCS}", f"must be from 1 to {MAX_PROCS}")
             ),
         }
     ),
@@ -118,6 +115,14 @@ class Rendezvous(Model):
     """A member that is silent for this long leaves the round. After five times as long, its pod is replaced."""
     coordinator: Coordinator = Field(default_factory=Coordinator)
     """The job's coordinator pod. Frozen."""
+
+
+class Scheduling(Model):
+    gang: Literal["Auto", "Volcano", "SchedulerPlugins", "None"] = "Auto"
+    """Whose PodGroup to make, with the job's minimum as its minMember. Auto goes by the template's schedulerName, and
+    makes none if the template names a group of its own. Frozen."""
+    queue: Annotated[str, Field(max_length=253)] | None = None
+    """The Volcano queue. For Kueue, label the job instead. Frozen."""
 
 
 class ExitCodes(Model):
@@ -218,6 +223,7 @@ class Spec(Model):
                 "two groups have the same name",
                 ".groups",
             ),
+            _frozen("scheduling"),
             _frozen("launcher"),
             _frozen("slurmEnv"),
             _frozen("rendezvous.endpoint"),
@@ -258,6 +264,8 @@ class Spec(Model):
     """When workers may enter a job that is training."""
     rendezvous: Rendezvous = Field(default_factory=Rendezvous)
     """How workers find each other."""
+    scheduling: Scheduling = Field(default_factory=Scheduling)
+    """How a batch scheduler places the pods."""
     failure_policy: FailurePolicy = Field(default_factory=FailurePolicy)
     """What happens when the job itself is at fault."""
     suspend: bool = False
@@ -280,6 +288,11 @@ class Spec(Model):
     @property
     def minimum(self) -> int:
         return self.min_replicas or self.fit(self.replicas)
+
+    @property
+    def smallest_round(self) -> int:
+        """Without the groups."""
+        return min((size for size in self.resize.allowed_sizes or [] if size >= self.minimum), default=self.minimum)
 
     def fit(self, pods: int) -> int:
         """The largest round that so many pods can form."""

@@ -141,6 +141,8 @@ class Ledger(Model):
     """Those of them that have reached the rendezvous."""
     replicas: int = 0
     """The replica count that was last acted on."""
+    may_gang: bool = False
+    """Whether its first pods came from a release that makes PodGroups. A later one alone would never fill a gang."""
     template_digest: str = ""
     """Of the template that those workers were made from."""
     coordinator: int = 0

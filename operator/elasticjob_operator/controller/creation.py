@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
 from typing import TypeVar
 
+from elasticjob.protocol import Wait
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
 from elasticjob_operator.api.job import Job
 from elasticjob_operator.controller.bundle import runtime_files
-from elasticjob_operator.controller.kube import ApiError, Kube, path
+from elasticjob_operator.controller.kube import ApiError, Kube, path_of
 from elasticjob_operator.policy.decide import Plan
-from elasticjob_operator.resources import support
+from elasticjob_operator.resources import gang, support
 from elasticjob_operator.resources.common import Config
 from elasticjob_operator.resources.coordinator import coordinator_pod
 from elasticjob_operator.resources.worker import worker_pod
@@ -22,6 +23,10 @@ T = TypeVar("T")
 
 class Refused(Exception):
     """The user, or the cluster's administrator, has to change something."""
+
+    def __init__(self, message: str, reason: str = "CreateRefused") -> None:
+        super().__init__(message)
+        self.wait = Wait(reason, message)
 
 
 class NotYet(Exception):
@@ -50,7 +55,7 @@ async def _create(kube: Kube, body: Object) -> Object | None:
 
 async def _exists(kube: Kube, body: Object) -> bool:
     ours = body["metadata"]
-    found = await kube.call_if_there("GET", path(body["kind"], ours["namespace"], ours["name"]))
+    found = await kube.call_if_there("GET", path_of(body, ours["name"]))
     if found is None:
         return False
     theirs = found["metadata"]
@@ -71,6 +76,22 @@ async def ensure_support(kube: Kube, job: Job, config: Config) -> None:
     if not await _exists(kube, config_map):  # which stands for the Secret too: we may not read those
         await _create(kube, support.token_secret(job, config))
         await _create(kube, config_map)
+    if scheduler := gang.scheduler_of(job):
+        await _ensure_pod_group(kube, gang.pod_group(job, scheduler))
+
+
+async def _ensure_pod_group(kube: Kube, group: Object) -> None:
+    url = path_of(group, group["metadata"]["name"])
+    if found := await kube.call_if_there("GET", url):
+        if not group["spec"].items() <= found["spec"].items():  # the minimum was edited
+            await kube.set_fields(url, {f"/spec/{field}": value for field, value in group["spec"].items()})
+    elif await kube.call_if_there("GET", f"/apis/{group['apiVersion']}"):
+        await _create(kube, group)
+    else:
+        missing = f"The cluster has no PodGroup of {group['apiVersion']}"
+        raise Refused(
+            f"{missing}. Install its scheduler, or apply the job with scheduling.gang None", "SchedulerMissing"
+        )
 
 
 async def create_pods(kube: Kube, job: Job, plan: Plan, config: Config, on_created: Callable[[Object], object]) -> None:

@@ -1,12 +1,16 @@
 """Calls to the API server, with plain dictionaries: the client's typed models reject fields that they do not know."""
 
 import json
+import math
 import os
+import time
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
+import aiohttp
 from kubernetes.aio import config
-from kubernetes.aio.client import ApiClient
+from kubernetes.aio.client import ApiClient, Configuration
 
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
@@ -35,17 +39,41 @@ def path(kind: str, namespace: str, *rest: str) -> str:
     return "/".join([_PATHS[kind].format(namespace), *rest])
 
 
+def path_of(body: Object, *rest: str) -> str:
+    namespace = body["metadata"]["namespace"]
+    if body["kind"] in _PATHS:
+        return path(body["kind"], namespace, *rest)
+    return "/".join([f"/apis/{body['apiVersion']}/namespaces/{namespace}/{body['kind'].lower()}s", *rest])
+
+
+def is_in_cluster() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
 async def connect() -> "Kube":
-    if "KUBERNETES_SERVICE_HOST" in os.environ:
+    if is_in_cluster():
         config.load_incluster_config()
     else:
         await config.load_kube_config()
-    return Kube(ApiClient())
+    settings = Configuration.get_default_copy()
+    settings.connection_pool_maxsize = 0  # no limit: each tunnel to a coordinator holds a connection
+    return Kube(ApiClient(settings))
 
 
 class Kube:
-    def __init__(self, client: ApiClient) -> None:
+    def __init__(self, client: ApiClient, term: Callable[[], float] = lambda: math.inf) -> None:
         self._client = client
+        self._term = term
+
+    def during(self, term: Callable[[], float]) -> "Kube":
+        """The same connection, on which nothing is written after the monotonic time that `term` gives."""
+        return Kube(self._client, term)
+
+    def check_term(self) -> float:
+        """The seconds that are left of it."""
+        if (seconds := self._term() - time.monotonic()) <= 0:
+            raise PermissionError("this replica's lease has lapsed")
+        return seconds
 
     async def close(self) -> None:
         await self._client.close()
@@ -61,12 +89,22 @@ class Kube:
             body=body,
             auth_settings=["BearerToken"],
         )
-        response = await self._client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
+        seconds = _TIMEOUT_SECONDS if method == "GET" else min(_TIMEOUT_SECONDS, self.check_term())
+        response = await self._client.call_api(*request, _request_timeout=seconds)
         text: str = (await response.read()).decode(errors="replace")
         if response.status < HTTPStatus.BAD_REQUEST:
             return text
         status = json.loads(text) if response.getheader("Content-Type") == "application/json" else {}
         raise ApiError(response.status, status.get("message", text), status.get("reason", ""))
+
+    async def websocket(self, url: str, protocol: str, **query: object) -> aiohttp.ClientWebSocketResponse:
+        """After some other call, which has opened the client's session."""
+        _, address, headers, *_ = await self._client.param_serialize(
+            "GET", url, query_params=list(query.items()), auth_settings=["BearerToken"]
+        )
+        rest = self._client.rest_client
+        assert rest.pool_manager is not None
+        return await rest.pool_manager.ws_connect(address, headers=headers, protocols=[protocol], proxy=rest.proxy)
 
     async def call(self, method: str, url: str, body: Any = None, **options: Any) -> Object:
         result: Object = json.loads(await self.text(method, url, body, **options))
@@ -82,9 +120,8 @@ class Kube:
 
     async def create(self, body: Object, **options: str) -> Object | None:
         """None if the name is taken. Strict, so that a mistyped field in a template is refused, not dropped."""
-        url = path(body["kind"], body["metadata"]["namespace"])
         try:
-            return await self.call("POST", url, body, fieldValidation="Strict", **options)
+            return await self.call("POST", path_of(body), body, fieldValidation="Strict", **options)
         except ApiError as error:
             if error.reason == "AlreadyExists":
                 return None

@@ -2,23 +2,25 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 
 from elasticjob import wire
 from elasticjob.protocol import VERSION, Beat, Hello, Intent, Refusal, View
-from elasticjob.settings import CONTROL_PORT
+from elasticjob_operator.controller.dialing import Streams
 from elasticjob_operator.policy.draft import Outage
 
-_CONNECT_SECONDS = 2.0
+Dial = Callable[[], AbstractAsyncContextManager[Streams]]
+
 _RETRY_SECONDS = (0.1,) * 100 + (1.0,)
 
 
 class Link:
-    def __init__(self, pod_uid: str, address: str, token: str, intent: Intent, on_change: Callable[[], None]) -> None:
+    def __init__(self, pod_uid: str, dial: Dial, token: str, intent: Intent, on_change: Callable[[], None]) -> None:
         self.pod_uid = pod_uid
         self.view: View | None = None
         self.outage: Outage | None = Outage(datetime.now(UTC), was_up=False)
-        self._address = address
+        self._dial = dial
         self._hello = Hello(VERSION, token)
         self._intent = intent
         self._on_change = on_change
@@ -55,22 +57,19 @@ class Link:
             self._on_change()
 
     async def _converse(self) -> None:
-        async with asyncio.timeout(_CONNECT_SECONDS):
-            reader, writer = await asyncio.open_connection(self._address, CONTROL_PORT, limit=wire.MAX_OPERATOR_BYTES)
-        self._writer = writer
-        beating = asyncio.create_task(self._beat())
-        try:
-            self._send(self._hello)
-            self._send(self._intent)
-            while True:
-                async with asyncio.timeout(self._intent.heartbeat_timeout):
-                    line = await reader.readline()
-                if not line:
-                    raise EOFError("the connection was closed")
-                self._hear(wire.decode(line, Beat, View, Refusal))
-        finally:
-            beating.cancel()
-            writer.transport.abort()
+        async with self._dial() as (reader, self._writer):
+            beating = asyncio.create_task(self._beat())
+            try:
+                self._send(self._hello)
+                self._send(self._intent)
+                while True:
+                    async with asyncio.timeout(self._intent.heartbeat_timeout):
+                        line = await reader.readline()
+                    if not line:
+                        raise EOFError("the connection was closed")
+                    self._hear(wire.decode(line, Beat, View, Refusal))
+            finally:
+                beating.cancel()
 
     def _hear(self, message: object) -> None:
         if isinstance(message, Refusal):

@@ -8,8 +8,9 @@ import kopf
 
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
+from elasticjob_operator.controller import metrics
 from elasticjob_operator.controller.adapter import Adapter
-from elasticjob_operator.controller.kube import Kube
+from elasticjob_operator.controller.kube import Kube, is_in_cluster
 from elasticjob_operator.controller.reconciler import Reconciler
 from elasticjob_operator.conversion import torchelastic
 from elasticjob_operator.resources.common import Config
@@ -57,6 +58,11 @@ class Jobs:
         if key in self._reconcilers and self._reconcilers[key].uid == uid:
             self._reconcilers.pop(key).close()
 
+    def update_metrics(self) -> None:
+        metrics.QUEUE_DEPTH.set(sum(reconciler.is_due for reconciler in self._reconcilers.values()))
+        for reconciler in self._reconcilers.values():
+            reconciler.metrics.count_time()
+
     def close(self) -> None:
         for reconciler in self._reconcilers.values():
             reconciler.close()
@@ -89,23 +95,19 @@ async def _start_adapter(kube: Kube, registry: kopf.OperatorRegistry) -> asyncio
     return asyncio.create_task(adapter.run())
 
 
-async def run(kube: Kube, config: Config, namespaces: list[str], health_port: int | None, adapt: bool) -> None:
+async def run(kube: Kube, jobs: Jobs, namespaces: list[str], adapt: bool) -> None:
+    """Until SIGTERM or SIGINT."""
     await _require_crd(kube, names.API_VERSION)
-    jobs, registry = Jobs(kube, config), kopf.OperatorRegistry()
+    registry = kopf.OperatorRegistry()
     adapter = await _start_adapter(kube, registry) if adapt else None
-    kopf.on.login(registry=registry)(kopf.login_with_service_account)
-    kopf.on.login(registry=registry)(kopf.login_with_kubeconfig)
+    # The client's own login also runs a kubeconfig's credential plugins.
+    kopf.on.login(registry=registry)(kopf.login_with_service_account if is_in_cluster() else kopf.login_via_client)
     kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)(jobs.on_job)
     kopf.on.event("", "v1", "pods", registry=registry)(jobs.on_pod)
     kopf.on.event("", "v1", "services", registry=registry)(jobs.on_service)
     try:
         await kopf.operator(
-            registry=registry,
-            settings=_settings(),
-            standalone=True,
-            clusterwide=not namespaces,
-            namespaces=namespaces,
-            liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
+            registry=registry, settings=_settings(), standalone=True, clusterwide=not namespaces, namespaces=namespaces
         )
     finally:
         jobs.close()

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
 
+from elasticjob.protocol import Wait
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
 from elasticjob_operator.api.job import Job
-from elasticjob_operator.controller import creation
+from elasticjob_operator.controller import creation, metrics
 from elasticjob_operator.controller.cache import PodCache, version_of
+from elasticjob_operator.controller.dialing import dial
 from elasticjob_operator.controller.kube import ApiError, Kube, path
 from elasticjob_operator.controller.link import Link
 from elasticjob_operator.policy.decide import Plan, decide
@@ -39,11 +42,18 @@ class Reconciler:
         self._cache = PodCache()
         self._link: Link | None = None
         self._logs: dict[str, str] = {}
-        self._refusal, self._refusals, self._create_at = "", 0, 0.0
+        self._refusal: Wait | None = None
+        self._refusals, self._create_at = 0, 0.0
         self._resync_at = 0.0
-        self._support_checked = False
+        self._support_checked = 0  # for this generation of the job
+        self._log = logging.LoggerAdapter(log, {"namespace": self._namespace, "elasticjob": self._name})
+        self.metrics = metrics.JobMetrics(self._namespace, self._name)
         self._woken = asyncio.Event()
         self._task = asyncio.create_task(self._run())
+
+    @property
+    def is_due(self) -> bool:
+        return self._woken.is_set()
 
     def is_older_than(self, body: Object) -> bool:
         return version_of(self._body) < version_of(body)
@@ -58,19 +68,21 @@ class Reconciler:
             self._woken.set()
 
     def on_service_deleted(self) -> None:
-        self._support_checked = False
+        self._support_checked = 0
         self._woken.set()
 
     def close(self) -> None:
         self._task.cancel()
         self._drop_link()
+        self.metrics.remove()
 
     async def _run(self) -> None:
         failures = 0
         while True:
             self._woken.clear()
             try:
-                delay = await self._reconcile()
+                with metrics.RECONCILE_SECONDS.time():
+                    delay = await self._reconcile()
                 failures = 0
             except Exception as error:
                 delay = _retry_seconds(failures)
@@ -86,7 +98,8 @@ class Reconciler:
         elif not isinstance(error, creation.NotYet):
             self._resync_at = 0.0  # a write may have gone through unanswered
             expected = isinstance(error, ApiError | OSError)
-            log.warning("%s/%s: %r", self._namespace, self._name, error, exc_info=None if expected else error)
+            metrics.RECONCILE_ERRORS.inc()
+            self._log.warning("%s/%s: %r", self._namespace, self._name, error, exc_info=None if expected else error)
 
     async def _reconcile(self) -> float:
         """Returns the seconds until the next pass, if nothing happens sooner."""
@@ -96,6 +109,7 @@ class Reconciler:
         job = Job.model_validate(self._body)
         if job.metadata.deletion_timestamp:
             return _RESYNC_SECONDS
+        self.metrics.observe(job)
         plan = decide(job, await self._look(job), datetime.now(UTC))
         await self._save(job, plan)
         self._tell_coordinator(job, plan)
@@ -116,7 +130,7 @@ class Reconciler:
         self.on_job(body)
         selector = f"{names.JOB_LABEL}={self._name}"
         self._cache.replace(await self._kube.call("GET", path("Pod", self._namespace), labelSelector=selector))
-        self._resync_at, self._support_checked = time.monotonic() + _RESYNC_SECONDS, False
+        self._resync_at, self._support_checked = time.monotonic() + _RESYNC_SECONDS, 0
         return True
 
     async def _look(self, job: Job) -> Seen:
@@ -152,13 +166,15 @@ class Reconciler:
         self.on_job(await self._kube.set_fields(path(names.KIND, self._namespace, self._name, "status"), fields))
 
     def _tell_coordinator(self, job: Job, plan: Plan) -> None:
+        self._kube.check_term()
         pod = plan.coordinator
         if self._link and (pod is None or pod.uid != self._link.pod_uid):
             self._drop_link()
         if self._link:
             self._link.tell(plan.intent)
         elif pod and pod.address and pod.may_run:
-            self._link = Link(pod.uid, pod.address, self._config.token(job, "operator"), plan.intent, self._woken.set)
+            connect = functools.partial(dial, self._kube, self._namespace, pod, self._config.port_forward)
+            self._link = Link(pod.uid, connect, self._config.token(job, "operator"), plan.intent, self._woken.set)
 
     def _drop_link(self) -> None:
         if self._link:
@@ -167,11 +183,11 @@ class Reconciler:
 
     async def _post_events(self, plan: Plan) -> None:
         for item in plan.events:
-            log.info("%s/%s: %s: %s", self._namespace, self._name, item.reason, " ".join(item.message.split()))
+            self._log.info("%s/%s: %s: %s", self._namespace, self._name, item.reason, " ".join(item.message.split()))
             try:
                 await self._kube.create(event(self._body, item.reason, item.message, item.warning, datetime.now(UTC)))
             except ApiError as error:  # status holds the same facts
-                log.warning("%s/%s: could not post an Event: %s", self._namespace, self._name, error)
+                self._log.warning("%s/%s: could not post an Event: %s", self._namespace, self._name, error)
 
     async def _delete(self, pod: Pod) -> None:
         if answer := await self._kube.delete("Pod", self._namespace, pod.name, pod.uid):
@@ -186,16 +202,16 @@ class Reconciler:
     async def _create(self, job: Job, plan: Plan) -> None:
         """A refusal is a finding, which the next pass reports. It is tried again on a back-off of its own."""
         creating = plan.create_coordinator is not None or plan.create_workers
-        refusal = ""
-        if creating or (plan.coordinator and not self._support_checked):
+        refusal = None
+        if creating or (plan.coordinator and self._support_checked != job.metadata.generation):
             if time.monotonic() < self._create_at:
                 return
             try:
                 await creation.ensure_support(self._kube, job, self._config)
-                self._support_checked = True
+                self._support_checked = job.metadata.generation
                 await creation.create_pods(self._kube, job, plan, self._config, self.on_pod)
             except creation.Refused as error:
-                refusal = str(error)
+                refusal = error.wait
         self._create_at = time.monotonic() + _retry_seconds(self._refusals) if refusal else 0.0
         self._refusals = self._refusals + 1 if refusal else 0
         if refusal != self._refusal:

@@ -98,7 +98,7 @@ def _plan(draft: Draft) -> Plan:
     ]
     # Once the job has ended, whatever has written a log stays.
     kept = [pod for pod in unwanted if draft.finished and pod.is_worker and (pod.started or pod.finished)]
-    sidecars_left = [pod for pod in draft.wanted_workers() if draft.finished and not pod.may_run]
+    sidecars_left = [pod for pod in draft.wanted_workers() if draft.finished and not pod.may_run and pod.sidecar_runs]
     kept_names = {pod.name for pod in kept}
     create_workers = {} if draft.holds(closing.CONDITION) else scaling.due_births(draft)
     delete_job = lifecycle.has_expired(draft)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from elasticjob.protocol import View
+from elasticjob.protocol import View, Wait
 from elasticjob.text import printable, shorten
 from elasticjob_operator.api import names
 from elasticjob_operator.api.job import Job
@@ -31,7 +31,7 @@ class Seen:
     view: View | None = None  # None while there is no connection to the coordinator
     outage: Outage | None = None  # of that connection
     logs: Mapping[str, str] = field(default_factory=dict)  # the last lines of pods that have failed
-    refusal: str = ""  # the API server's answer to the last object that it would not create
+    refusal: Wait | None = None  # the API server's answer to the last object that it would not create
     operator_digest: str = ""
 
 

@@ -41,6 +41,7 @@ def start(draft: Draft) -> None:
     if draft.holds("Suspended") or draft.ledger.template_digest not in ("", digest):
         _start_over(draft)
     draft.ledger.template_digest = digest
+    draft.ledger.may_gang |= not draft.ledger.replicas
     if draft.holds("Suspended"):
         draft.tell("Resumed", "Resumed")
     draft.clear_condition("Suspended", "Resumed")

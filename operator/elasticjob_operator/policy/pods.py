@@ -7,6 +7,9 @@ from elasticjob.protocol import Wait
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
 
+QUEUED = "Queued"
+_KUEUE_GATE = "kueue.x-k8s.io/admission"
+_DEFAULT_SCHEDULER = "default-scheduler"
 _IMAGE_REASONS = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _USUAL_WAITS = {"ContainerCreating", "PodInitializing"}
 _LOST_WITH_THE_NODE = {"Unknown", "ContainerStatusUnknown"}
@@ -31,9 +34,11 @@ class Pod:
     node: str = ""
     address: str = ""
     unacknowledged_since: datetime | None = None  # bound to a node whose kubelet has not said a word
+    ignored_by: str = ""  # a scheduler other than the default, which has said nothing about it
     started: bool = False  # its main container
     ready: bool = False
     finished: bool = False  # every container
+    sidecar_runs: bool = False
     termination: Termination | None = None  # of its main container, or of an init container that failed
     disruption: str = ""  # what the cluster did to it
     trouble: Wait | None = None  # why it cannot start
@@ -56,10 +61,13 @@ def parse_pod(body: Object) -> Pod:
     annotations = metadata.get("annotations", {})
     conditions = {condition["type"]: condition for condition in status.get("conditions", [])}
     main_name = annotations.get(names.CONTAINER_ANNOTATION)
-    main: Object = next((c for c in status.get("containerStatuses", []) if c["name"] == main_name), {})
+    containers = status.get("containerStatuses", [])
+    main: Object = next((c for c in containers if c["name"] == main_name), {})
     termination = _termination(main, status)
     number = metadata["name"].rpartition("-")[2]
     scheduled_at = conditions.get("PodScheduled", {}).get("lastTransitionTime") or metadata["creationTimestamp"]
+    scheduler = spec.get("schedulerName", _DEFAULT_SCHEDULER)
+    is_unseen = "nodeName" not in spec and "PodScheduled" not in conditions
     return Pod(
         name=metadata["name"],
         owner=next((owner["uid"] for owner in metadata.get("ownerReferences", []) if owner.get("controller")), ""),
@@ -70,12 +78,14 @@ def parse_pod(body: Object) -> Pod:
         node=spec.get("nodeName", ""),
         address=status.get("podIP", ""),
         unacknowledged_since=_time(scheduled_at) if "nodeName" in spec and "startTime" not in status else None,
+        ignored_by=scheduler if is_unseen and scheduler != _DEFAULT_SCHEDULER else "",
         started=bool({"running", "terminated"} & main.get("state", {}).keys()),
         ready=conditions.get("Ready", {}).get("status") == "True",
         finished=status.get("phase") in ("Succeeded", "Failed"),
+        sidecar_runs=any(c is not main and "terminated" not in c.get("state", {}) for c in containers),
         termination=termination,
         disruption=_disruption(status, conditions, termination),
-        trouble=_trouble(status, conditions),
+        trouble=_gated(metadata, spec) or _trouble(status, conditions),
         deleted_by=_time(metadata.get("deletionTimestamp")),
         being_stopped=spec.get("activeDeadlineSeconds") == 1,
         operator_digest=annotations.get(names.DIGEST_ANNOTATION, ""),
@@ -107,9 +117,18 @@ def _disruption(status: Object, conditions: Object, termination: Termination | N
     return ""
 
 
+def _gated(metadata: Object, spec: Object) -> Wait | None:
+    gates = [gate["name"] for gate in spec.get("schedulingGates", [])]
+    if _KUEUE_GATE in gates:
+        queue = metadata["labels"].get(names.QUEUE_LABEL, "default")
+        return Wait(QUEUED, f"waits for quota in Kueue's queue {queue}. See: kubectl get workloads")
+    return Wait("SchedulingGated", f"is held by scheduling gates: {', '.join(gates)}") if gates else None
+
+
 def _trouble(status: Object, conditions: Object) -> Wait | None:
     scheduled = conditions.get("PodScheduled", {})
-    if scheduled.get("status") == "False":
+    # That reason stays for a moment after the last gate has gone.
+    if scheduled.get("status") == "False" and scheduled.get("reason") != "SchedulingGated":
         return Wait(scheduled.get("reason", "Unschedulable"), scheduled.get("message", ""))
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
         waiting = container.get("state", {}).get("waiting", {})

@@ -6,11 +6,12 @@ from elasticjob_operator.api import names
 from elasticjob_operator.api.status import MAX_LISTED_PODS, Phase, WaitingPod
 from elasticjob_operator.policy import etcd, notes, reachability
 from elasticjob_operator.policy.draft import Draft
-from elasticjob_operator.policy.pods import Pod
+from elasticjob_operator.policy.pods import QUEUED, Pod
 from elasticjob_operator.policy.wording import last_line
 
 _MAX_WAIT_MESSAGE_BYTES = 400
 _SLOW_SECONDS = 120
+_UNSEEN_SECONDS = 15
 _UNREACHABLE_SECONDS = 60
 _SPARE = Wait("Spare", "is ready to take a lost member's place, since allowedSizes permits no round with it")
 _NEXT_ROUND = Wait("NextRound", "waits for the next round")
@@ -22,6 +23,7 @@ def report(draft: Draft) -> None:
     status.replicas = sum(pod.may_run and pod.role == names.WORKER for pod in draft.wanted_workers())
     problem = _problem(draft)
     _report_degraded(draft, problem)
+    problem = problem or _queued(draft)
     # While the coordinator is out of touch, training goes on as far as we know.
     reconnecting = draft.view is None or (draft.view.wait is not None and draft.view.wait.reason == "Reconnecting")
     if not (reconnecting and draft.holds("Running") and status.replicas):
@@ -79,15 +81,15 @@ def _report_degraded(draft: Draft, problem: Wait | None) -> None:
 def _problem(draft: Draft) -> Wait | None:
     """The first thing that a person may need to put right."""
     if draft.seen.refusal:
-        return Wait("CreateRefused", draft.seen.refusal)
+        return draft.seen.refusal
     coordinator = draft.coordinator
     if coordinator and coordinator.termination and not coordinator.disruption:
         ending = coordinator.termination
         why = f"{ending.reason}, exit code {ending.code}: {last_line(ending.message)}"
         return Wait("CoordinatorFailed", f"{coordinator.name} ended ({why}). It needs sh and python, with torch")
     for pod in [*draft.wanted_workers(), *filter(None, [coordinator])]:
-        if pod.may_run and pod.trouble:
-            return Wait(pod.trouble.reason, f"{pod.name}: {pod.trouble.message}")
+        if pod.may_run and (trouble := _trouble(draft, pod)) and trouble.reason != QUEUED:
+            return Wait(trouble.reason, f"{pod.name}: {trouble.message}")
     outage = draft.seen.outage
     if coordinator and coordinator.started and outage and draft.has_passed(outage.since, _UNREACHABLE_SECONDS):
         return Wait("CoordinatorUnreachable", f"The operator cannot reach {coordinator.name}: {outage.error}")
@@ -96,14 +98,28 @@ def _problem(draft: Draft) -> Wait | None:
     return etcd.problem(draft) or notes.lasting_problem(draft)
 
 
+def _trouble(draft: Draft, pod: Pod) -> Wait | None:
+    if pod.trouble or not (pod.ignored_by and draft.has_passed(pod.created, _UNSEEN_SECONDS)):
+        return pod.trouble
+    unseen = f"no scheduler named {pod.ignored_by} has looked at it"
+    return Wait("SchedulerMissing", f"{unseen}. Unless its queue is full, install it, or correct schedulerName")
+
+
+def _queued(draft: Draft) -> Wait | None:
+    """Nobody has to put that right."""
+    queued = (pod for pod in draft.own_pods if pod.trouble and pod.trouble.reason == QUEUED and not pod.deleted_by)
+    return next((Wait(QUEUED, f"{pod.name} {pod.trouble.message}") for pod in queued if pod.trouble), None)
+
+
 def _waiting(draft: Draft) -> list[WaitingPod]:
     view = draft.view
     training = {member.pod for member in view.members} if view and view.running else set()
     connected = set(view.waiting) if view else set()
     waiting: list[WaitingPod] = []
     for index in sorted(draft.ledger.workers):
-        name = draft.worker_name(index)
-        if name not in training and len(waiting) < MAX_LISTED_PODS:
+        if len(waiting) == MAX_LISTED_PODS:
+            break
+        if (name := draft.worker_name(index)) not in training:
             why = (view and view.wait) if name in connected else _why_absent(draft, draft.workers.get(index))
             why = why or (_SPARE if training and draft.spec.resize.allowed_sizes else _NEXT_ROUND)
             message = printable(shorten(why.message, _MAX_WAIT_MESSAGE_BYTES))
@@ -113,11 +129,11 @@ def _waiting(draft: Draft) -> list[WaitingPod]:
 
 def _why_absent(draft: Draft, pod: Pod | None) -> Wait:
     if pod is None:
-        return Wait("CreateRefused", draft.seen.refusal) if draft.seen.refusal else Wait("Starting", "not created yet")
+        return draft.seen.refusal or Wait("Starting", "not created yet")
     if not pod.may_run:
         return Wait("Ended", "has ended")
-    if pod.trouble:
-        return pod.trouble
+    if trouble := _trouble(draft, pod):
+        return trouble
     if draft.view and pod.name in draft.view.preparing:
         return Wait("WarmingUp", "imports its modules, or runs its script up to the training loop, before it joins")
     if pod.index in draft.ledger.joined:

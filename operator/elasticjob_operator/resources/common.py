@@ -22,6 +22,7 @@ class Config:
     namespace: str = ""  # the operator's own
     network_policy: bool = True
     node_cidrs: tuple[str, ...] = ()
+    port_forward: bool = False  # to reach coordinators
 
     def token(self, job: Job, holder: str) -> str:
         return hmac.new(self.key.encode(), f"{holder}/{job.metadata.uid}".encode(), hashlib.sha256).hexdigest()

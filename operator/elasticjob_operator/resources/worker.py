@@ -5,7 +5,7 @@ from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
 from elasticjob_operator.api.job import Job
 from elasticjob_operator.api.spec import Role
-from elasticjob_operator.resources import common
+from elasticjob_operator.resources import common, gang
 
 # The stock agent spends one on each lost peer too, and its own default is none.
 _STOCK_MAX_RESTARTS = 10
@@ -40,6 +40,7 @@ def worker_pod(job: Job, index: int, avoid_nodes: list[str], role_name: str = na
     trainer["env"] = [entry for entry in ours if entry["name"] not in overridden] + theirs
 
     metadata = common.pod_metadata(job, role.name, index, trainer_name, template.get("metadata", {}))
+    gang.enlist(job, role.name, metadata, spec)
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 

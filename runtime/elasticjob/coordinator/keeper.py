@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from elasticjob.coordinator.briefing import Briefing, brief
 from elasticjob.coordinator.bulletin import Bulletin
 from elasticjob.coordinator.chronicle import Chronicle
 from elasticjob.coordinator.current_round import Round
@@ -15,7 +16,6 @@ from elasticjob.coordinator.seating import choose_contacts, seat_members
 from elasticjob.coordinator.stopwatch import Stopwatch
 from elasticjob.protocol import (
     AgentState,
-    Exit,
     Fault,
     Finish,
     GiveUp,
@@ -24,7 +24,6 @@ from elasticjob.protocol import (
     Note,
     Orders,
     Phase,
-    Standing,
     View,
     Wait,
 )
@@ -192,48 +191,13 @@ class Keeper:
         self._round.step(intent, self.peers, now)
         self._has_formed_a_round = True
 
-    def orders(self, pod: str) -> Orders | None:
-        intent, current = self.intent, self._round
-        if intent is None:
-            return None
-        orders = Orders(heartbeat_timeout=intent.heartbeat_timeout)
-        if intent.closed_note:
-            peer = self.peers.get(pod)
-            done = intent.succeeded and peer is not None and peer.state.phase is Phase.FINISHED
-            return dataclasses.replace(orders, exit=Exit.SUCCEEDED if done else Exit.CLOSED, note=intent.closed_note)
-        dismissed = pod in intent.pods and intent.pods[pod].standing is Standing.LEAVING
-        orders = dataclasses.replace(
-            orders,
-            exit=Exit.DISMISSED if dismissed else None,
-            note=self._wait.message if self._wait and self._wait.reason != "Stopping" else "",
-            prepare=self._in_place,
-        )
-        if current is None or pod not in current.seats:
-            # If it still runs an old round, it must not even save on the way out: hence no grace.
-            stale = self._stale_round_of(pod)
-            return dataclasses.replace(orders, ended=stale, keep_from=stale + 1)
-        orders = dataclasses.replace(
-            orders,
-            grace_seconds=current.grace_seconds(intent),
-            drain_seconds=current.drain_seconds(intent),
-            keep_from=current.keep_from,
-        )
-        if not current.is_running:
-            return dataclasses.replace(orders, ended=current.number, save=pod == self._scribe)
-        return dataclasses.replace(
-            orders,
-            ended=current.number - 1,
-            note="",
-            seat=current.seats[pod],
-            contacts=current.contacts.get(pod, []),
-            watch_progress=intent.hang_timeout is not None,
-            send_stacks=current.hung_at is not None,
-            drain=current.drain_began is not None,
-        )
+    def briefing(self) -> Briefing | None:
+        note = self._wait.message if self._wait and self._wait.reason != "Stopping" else ""
+        return brief(self.intent, self._round, note, self._in_place, self._scribe) if self.intent else None
 
-    def _stale_round_of(self, pod: str) -> int:
-        seat = self.peers[pod].state.seat if pod in self.peers else None
-        return seat.round if seat else 0
+    def orders(self, pod: str, briefing: Briefing | None = None) -> Orders | None:
+        briefing, peer = briefing or self.briefing(), self.peers.get(pod)
+        return briefing.orders(pod, peer.state if peer else None) if briefing else None
 
     def view(self, now: float) -> View:
         view = self._chronicle.view("Managed" if self.has_met_an_agent else "")

@@ -10,12 +10,14 @@ import time
 from typing import Any
 
 from elasticjob import wire
+from elasticjob.coordinator.briefing import Briefing
 from elasticjob.coordinator.keeper import Keeper
 from elasticjob.coordinator.stock_side import StockSide
 from elasticjob.protocol import VERSION, AgentState, Beat, Hello, Intent, Refusal
 from elasticjob.settings import MAX_PROCS, CoordinatorSettings
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS, _LONGEST_TICK_SECONDS = 0.1, 0.3  # a step looks at every pod, so a large job takes fewer
+_TICK_SECONDS_PER_POD = 0.0003
 _HELLO_SECONDS = 3.0
 _SILENCE_SECONDS = 60.0  # or twice the heartbeat timeout, if that is longer
 _BEAT = wire.encode(Beat())
@@ -88,6 +90,8 @@ class Server:
         self._stock = stock
         self._by_pod: dict[str, _Connection] = {}
         self._changed = asyncio.Event()
+        self._briefing: Briefing | None = None
+        self._spoke: set[str] = set()  # since the last step
         self._logged_round = 0
 
     async def serve(self) -> None:
@@ -96,8 +100,9 @@ class Server:
             log.info("listening")
             stock_side = self._stock.start()
             while stock_side.is_alive():
+                tick = min(max(_TICK_SECONDS, len(self._by_pod) * _TICK_SECONDS_PER_POD), _LONGEST_TICK_SECONDS)
                 with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), _TICK_SECONDS)
+                    await asyncio.wait_for(self._changed.wait(), tick)
                 self._changed.clear()
                 self._step(time.monotonic())
 
@@ -116,6 +121,7 @@ class Server:
         else:
             _check_state(pod, message)
             self._keeper.on_state(pod, message, now)
+            self._spoke.add(pod)
         self._changed.set()
 
     def on_close(self, connection: _Connection) -> None:
@@ -135,6 +141,7 @@ class Server:
             replaced.cut()
         connection.pod = hello.pod
         self._by_pod[hello.pod] = connection
+        self._spoke.add(hello.pod)
         self._changed.set()
 
     def _step(self, now: float) -> None:
@@ -146,8 +153,12 @@ class Server:
         # A job has one handler. Once an agent has shown the job's token, the open store counts for nothing.
         self._stock.intent = None if keeper.has_met_an_agent else intent
         view = (self._stock.intent and self._stock.view) or keeper.view(now)
-        for pod, connection in list(self._by_pod.items()):
-            connection.send_if_changed(keeper.orders(pod) if pod else view)
+        briefing = keeper.briefing()
+        due = self._spoke if briefing == self._briefing else self._by_pod
+        self._briefing, self._spoke = briefing, set()
+        for pod in ["", *filter(None, due)]:
+            if connection := self._by_pod.get(pod):
+                connection.send_if_changed(keeper.orders(pod, briefing) if pod else view)
         if view.history and (record := view.history[-1]).number > self._logged_round:
             self._logged_round = record.number
             log.info("round %d: world size %d, %s %s", record.number, record.world_size, record.cause, record.detail)

@@ -40,3 +40,4 @@ start_node() {
 api_is_down() { ! is_up; }
 stop_api() { docker exec "$CONTROL" mv "$API_MANIFEST" /root/; wait_for 120 api_is_down; }
 start_api() { docker exec "$CONTROL" mv "/root/${API_MANIFEST##*/}" "$API_MANIFEST"; wait_for 120 is_up; }
+restart_controllers() { die "only the namespaces cluster can change its controllers' flags"; }

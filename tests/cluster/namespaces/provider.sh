@@ -132,3 +132,8 @@ stop_api() {
   nsenter --target "$(pid_of control)" --pid sh -c "kill -KILL $(cat "$RUN/control/api.pid")"
 }
 start_api() { rm -f "$RUN/control/api-held"; wait_for 90 api_is_up; }
+
+restart_controllers() {
+  echo "$*" >"$RUN/control/controllers.flags"
+  nsenter --target "$(pid_of control)" --pid sh -c "kill -KILL $(cat "$RUN/control/controllers.pid")"
+}

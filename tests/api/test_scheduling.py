@@ -1,0 +1,88 @@
+"""Our side of batch schedulers. None of them runs here: the tests play their part, against their real CRDs."""
+
+import pytest
+
+from tests.support.cluster import ROOT
+from tests.support.waiting import wait_for
+
+CRDS = ROOT.parent / "shared/schedulers"
+VOLCANO, PLUGINS = "scheduling.volcano.sh/v1beta1", "scheduling.x-k8s.io/v1alpha1"
+
+
+@pytest.fixture
+def install_crd(cluster):
+    installed = []
+
+    def install(name):
+        path = CRDS / f"{name}-podgroup-crd.yaml"
+        if not path.exists():
+            pytest.skip("the schedulers' own CRDs are not in ../shared")
+        installed.append(path)
+        cluster.kubectl("apply", "-f", path)
+
+    yield install
+    for path in installed:
+        cluster.kubectl("delete", "-f", path)
+
+
+def pod_group(job, api_version):
+    groups = job.cluster.get(f"/apis/{api_version}/namespaces/default/podgroups")
+    return groups and next(iter(groups["items"]), None)
+
+
+def test_volcano_gets_the_jobs_minimum_once_it_is_installed(new_job, install_crd):
+    scheduling = {"gang": "Volcano", "queue": "research"}
+    job = new_job(replicas=4, minReplicas=2, groups=[{"name": "lead"}], scheduling=scheduling).apply()
+    assert f"no PodGroup of {VOLCANO}" in job.reaches("Degraded", reason="SchedulerMissing")["message"]
+    assert not job.pods()
+
+    install_crd("volcano")
+    wait_for(lambda: len(job.pods()) == 4)
+    group = pod_group(job, VOLCANO)
+    assert group["spec"] == {"minMember": 3, "queue": "research", "minTaskMember": {"lead": 1, "worker": 2}}
+    assert group["metadata"]["ownerReferences"][0]["uid"] == job.uid
+    for pod in (job.pods() | job.pods("lead")).values():
+        assert pod["spec"]["schedulerName"] == "volcano"
+        assert pod["metadata"]["annotations"]["scheduling.k8s.io/group-name"] == group["metadata"]["name"]
+    assert job.coordinator()["spec"]["schedulerName"] == "default-scheduler"
+    job.patch(minReplicas=3)
+    wait_for(lambda: pod_group(job, VOLCANO)["spec"]["minMember"] == 4)
+
+
+def test_scheduler_plugins_is_chosen_by_name_and_missed_when_it_does_not_run(new_job, install_crd):
+    install_crd("scheduler-plugins")
+    pod = {"schedulerName": "scheduler-plugins-scheduler"}
+    job = new_job(replicas=5, minReplicas=3, resize={"allowedSizes": [2, 4]}, pod=pod).apply()
+    wait_for(lambda: len(job.pods()) == 5)
+    group = pod_group(job, PLUGINS)
+    assert group["spec"] == {"minMember": 4}
+    labels = {pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] for pod in job.pods().values()}
+    assert labels == {group["metadata"]["name"]}
+    missing = job.reaches("Degraded", reason="SchedulerMissing")
+    assert "no scheduler named scheduler-plugins-scheduler" in missing["message"]
+
+
+def test_kueue_admits_and_preempts_pod_by_pod(new_job, cluster):
+    # Kueue's webhook adds this gate to each pod that has its label.
+    job = new_job(replicas=3, minReplicas=1, pod={"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]})
+    job.manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team"}
+    job.apply()
+
+    def admit(number):
+        job.kubectl("patch", "pod", f"{job.name}-worker-{number}", "-p", '{"spec": {"schedulingGates": null}}')
+
+    assert "Kueue's queue team" in job.reaches("Running", "False", reason="Queued")["message"]
+    assert {pod["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] for pod in job.pods().values()} == {"team"}
+    assert "kueue.x-k8s.io/queue-name" not in job.coordinator()["metadata"]["labels"]
+    admit(0)
+    admit(1)
+    first, second = job.trains(2)
+
+    preempted = '{"type": "TerminationTarget", "status": "True", "reason": "WorkloadEvicted", "message": "Preempted"}'
+    job.kubectl("patch", "pod", first, "--subresource=status", "-p", f'{{"status": {{"conditions": [{preempted}]}}}}')
+    job.delete_pod(first)
+    assert job.trains(1) == [second]
+    assert "WorkloadEvicted: Preempted" in job.event("Disrupted")["message"]
+    wait_for(lambda: [pod["reason"] for pod in job.rendezvous["waiting"]] == ["Queued", "Queued"])
+    assert not job.condition("Degraded")
+    job.assert_free(second)
