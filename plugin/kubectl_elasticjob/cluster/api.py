@@ -18,7 +18,7 @@ from kubectl_elasticjob.options import Target
 from kubectl_elasticjob.views.snapshot import Object
 
 _CONNECT_SECONDS = 10
-_READ_SECONDS = 30
+READ_SECONDS = 30
 _PAGE = 500
 _CONNECTIONS = 16
 
@@ -52,7 +52,7 @@ class Api:
 
     def call(self, method: str, path: str, body: Object | None = None, **query: object) -> Object:
         with self._explained():
-            data = self._open(method, path, body, _READ_SECONDS, query).data
+            data = self._open(method, path, body, READ_SECONDS, query).data
         return self.parse(data)
 
     def list(self, path: str, **query: object) -> tuple[list[Object], str]:
@@ -64,7 +64,7 @@ class Api:
             if not (more := page["metadata"].get("continue")):
                 return items, page["metadata"]["resourceVersion"]
 
-    def lines(self, path: str, silence_seconds: float = _READ_SECONDS, **query: object) -> Iterator[bytes]:
+    def lines(self, path: str, silence_seconds: float = READ_SECONDS, **query: object) -> Iterator[bytes]:
         with self._explained(), contextlib.closing(self._open("GET", path, None, silence_seconds, query)) as response:
             pieces: list[bytes] = []
             for chunk in response.stream():

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import yaml
@@ -15,17 +16,8 @@ from kubectl_elasticjob.options import Target
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-class _CredentialFailure(logging.Handler):
-    """The client only logs that a credential program failed, and goes on as nobody."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.name == "root":
-            raise PluginError(f"cannot get credentials: {record.getMessage().removeprefix('cannot get credentials: ')}")
-
-
 def load(target: Target) -> tuple[Configuration, str]:
     """The client's settings, and the namespace."""
-    logging.basicConfig(handlers=[_CredentialFailure()], level=logging.ERROR)
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
     paths = [target.kubeconfig] if target.kubeconfig else listed.split(os.pathsep)
     settings = Configuration()
@@ -58,8 +50,18 @@ def _from_files(files: list[Path], context: str | None, settings: Configuration)
     if context not in [entry["name"] for entry in merger.config.value["contexts"]]:
         raise PluginError(f'the kubeconfig has no context "{context}"')
     loader = KubeConfigLoader(merger.config, context, config_base_path=None, config_persister=merger.save_changes)
-    loader.load_and_set(settings)
+    _log_in(loader, settings)
     if not hasattr(loader, "host"):  # the client would try localhost
         raise PluginError(f'the cluster of context "{context}" has no server')
     chosen = loader.current_context["context"]
     return str(chosen.get("namespace") or "default")
+
+
+def _log_in(loader: KubeConfigLoader, settings: Configuration) -> None:
+    """The client only logs that a credential program failed, and goes on as nobody."""
+    complaints = BufferingHandler(capacity=100)
+    complaints.setLevel(logging.ERROR)
+    logging.root.addHandler(complaints)  # it stays, to keep the libraries' own warnings off the terminal
+    loader.load_and_set(settings)
+    if complaints.buffer:
+        raise PluginError(f"cannot get credentials: {complaints.buffer[0].getMessage()}")

@@ -2,17 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from elasticjob.text import printable
 from kubectl_elasticjob.views.snapshot import Snapshot, role_of
 
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+]\d\d:\d\d)) ?")
 # It may follow a progress bar on the same line.
 _SEAT = re.compile(r"elasticjob: round \d{1,9}: rank (\d{1,9}) of (\d{1,9}), in ([1-9]\d{0,8}) pods?$")
 _OUT_OF_ROUND = re.compile(r"elasticjob: (waiting|leaving): ")
 _RANK_PREFIX = re.compile(r"\[rank(\d{1,9}|\?)\] ")
-BEGINNING = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,19 +35,15 @@ class Labeller:
 
     def __init__(self, pod: str) -> None:
         self._pod = pod
-        self._time = BEGINNING
         self._seat: range | None = None  # by the agent's last word
 
-    def read(self, raw: bytes, snapshot: Snapshot) -> Line:
-        text = raw.decode(errors="replace")
-        if stamp := _STAMP.match(text):
-            self._time, text = datetime.fromisoformat(stamp[1]), text[stamp.end() :]
+    def read(self, time: datetime, text: str, snapshot: Snapshot) -> Line:
         text = text.rstrip("\r").rpartition("\r")[2]  # a progress bar's last state
         if seat := _SEAT.search(text):
             first, world, pods = map(int, seat.groups())
             self._seat = range(first, first + self._processes(snapshot, world, pods))
-            return Line(self._time, self._pod, self._seat, printable(seat[0]))
-        ranks = self._by_status(snapshot) if self._seat is None else self._seat
+            return Line(time, self._pod, self._seat, printable(seat[0]))
+        ranks = self._by_status(time, snapshot) if self._seat is None else self._seat
         if _OUT_OF_ROUND.match(text):
             ranks = range(0)
         elif len(ranks) != 1 and (prefix := _RANK_PREFIX.match(text)):
@@ -57,12 +51,12 @@ class Labeller:
             text = text[prefix.end() :]
         elif ranks and (tee := re.match(r"\[(?!rank\d)[a-z][-a-z]*(\d{1,4})\]:", text)):  # by the local rank
             ranks = ranks[int(tee[1]) :][:1] or ranks
-        return Line(self._time, self._pod, ranks, printable(text))
+        return Line(time, self._pod, ranks, printable(text))
 
-    def _by_status(self, snapshot: Snapshot) -> range:
+    def _by_status(self, time: datetime, snapshot: Snapshot) -> range:
         """For the stock handler, and a log whose start is cut off. Status rounds its times down."""
         began = datetime.fromisoformat(snapshot.history[-1]["time"]) if snapshot.history else None
-        is_in_round = began is not None and self._time >= began + timedelta(seconds=1)
+        is_in_round = began is not None and time >= began + timedelta(seconds=1)
         return listed_ranks(snapshot, self._pod) if is_in_round else range(0)
 
     def _processes(self, snapshot: Snapshot, world: int, pods: int) -> int:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
-from kubectl_elasticjob.cluster.api import Api, Disconnected, Refused
-from kubectl_elasticjob.logs.lines import BEGINNING, Labeller, Line
+from kubectl_elasticjob.cluster.api import READ_SECONDS, Api, Disconnected, Refused
+from kubectl_elasticjob.logs.lines import Labeller, Line
 from kubectl_elasticjob.views.snapshot import Object, Snapshot, container_state, main_container
 
-_OVERLAP = timedelta(seconds=2)  # sinceTime counts in seconds, and the two streams are not quite in order
+_OVERLAP = timedelta(seconds=3)  # sinceTime counts in seconds, and the two streams are not quite in order
 _SILENCE_SECONDS = 600
 _RETRY_SECONDS = 0.5
 _NO_LOG = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST)  # the pod or its container is gone
@@ -25,6 +25,7 @@ class PodLog:
         self.name: str = pod["metadata"]["name"]
         self._api, self._latest, self._rank = api, latest, rank
         self._container = main_container(pod)
+        self._tail_began: datetime | None = None
         self._start_over()
 
     def backlog(self, tail: int | None) -> list[Line]:
@@ -33,6 +34,7 @@ class PodLog:
             wanted = list(filter(self._is_wanted, lines))
             # Otherwise the line that gives their rank is further back, or too few of them are of the wanted rank.
             if len(lines) < tail or (all(line.ranks for line in lines) and len(wanted) >= tail):
+                self._tail_began = min((line.time for line in lines), default=None)
                 return wanted
             self._start_over()
         return list(collections.deque(filter(self._is_wanted, self._read()), maxlen=tail))
@@ -61,23 +63,29 @@ class PodLog:
         return self._rank is None or self._rank in line.ranks
 
     def _since(self) -> str | None:
-        if not self._recent or self._recent[-1][0] == BEGINNING:
-            return None
-        return (self._recent[-1][0] - _OVERLAP / 2).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return f"{(self._recent[-1][0] - _OVERLAP / 3).astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if self._recent else None
 
     def _read(self, **query: object) -> Iterator[Line]:
         seen = {raw for _, raw in self._recent}
+        for at, text, raw in self._fetch(query):
+            if raw in seen or (self._tail_began and at < self._tail_began):
+                continue
+            self._recent.append((at, raw))
+            while at - self._recent[0][0] > _OVERLAP:
+                self._recent.popleft()
+            yield self._labeller.read(at, text, self._latest())
+
+    def _fetch(self, query: dict[str, object]) -> Iterator[tuple[datetime, str, bytes]]:
         path = self._api.path("pods", self.name, "log")
-        seconds = _SILENCE_SECONDS if query.get("follow") else 30
+        seconds = _SILENCE_SECONDS if query.get("follow") else READ_SECONDS
         try:
             for raw in self._api.lines(path, seconds, container=self._container, timestamps=True, **query):
-                if raw in seen or not raw[:1].isdigit():  # the kubelet's own complaints have no time
+                stamp, _, text = raw.decode(errors="replace").partition(" ")
+                try:
+                    at = datetime.fromisoformat(stamp)
+                except ValueError:  # the kubelet's own complaints have no time
                     continue
-                line = self._labeller.read(raw, self._latest())
-                self._recent.append((line.time, raw))
-                while line.time - self._recent[0][0] > _OVERLAP:
-                    self._recent.popleft()
-                yield line
+                yield at, text, raw
         except Refused as refusal:
             if refusal.code not in _NO_LOG:
                 raise

@@ -1,0 +1,331 @@
+"""`kubectl elasticjob`, run by a user who has the built-in edit or view role in one namespace."""
+
+import contextlib
+import fcntl
+import json
+import os
+import pty
+import re
+import signal
+import socket
+import struct
+import subprocess
+import termios
+import threading
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+
+from tests.support.cluster import WORKER_IMAGE
+from tests.support.job import Job
+from tests.support.waiting import wait_for
+
+TICKER = """
+import itertools, os, sys, time
+print("\\x1b]0;title\\x07\\x1b[2J[bold]hello[/bold]", os.environ["WORD"], file=sys.stderr)
+for tick in itertools.count():
+    print("tick", os.environ["RANK"], os.getpid(), tick)
+    time.sleep(0.1)
+"""
+WORD = "correct-horse"
+
+
+class User:
+    def __init__(self, path, settings):
+        self.path, self.settings = path, settings
+        self.server = settings["clusters"][0]["cluster"]["server"]
+        path.write_text(json.dumps(settings))
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
+        self.env = {**inherited, "KUBECONFIG": str(path), "TERM": "xterm-256color", "NO_COLOR": ""}
+
+    def at(self, server):
+        entry = self.settings["clusters"][0]
+        cluster = {**entry["cluster"], "server": server, "tls-server-name": urlsplit(self.server).hostname}
+        return User(self.path.with_suffix(".moved"), {**self.settings, "clusters": [{**entry, "cluster": cluster}]})
+
+    def run(self, *arguments, code=0):
+        command = ["kubectl", "elasticjob", *map(str, arguments)]
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=90)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
+
+    def error(self, *arguments):
+        done = self.run(*arguments, code=1)
+        assert done.stdout == ""
+        assert re.fullmatch(r"error: .*\n", done.stderr), done.stderr
+        return done.stderr
+
+    @contextlib.contextmanager
+    def start(self, *arguments, terminal=False, **env):
+        ours, theirs = pty.openpty() if terminal else os.pipe()
+        if terminal:
+            fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 30, 110, 0, 0))
+        # A test that runs in the background would hand on an ignored SIGINT.
+        command = ["env", "--default-signal=INT", "kubectl", "elasticjob", *arguments]
+        with subprocess.Popen(command, env=self.env | env, stdout=theirs, stderr=subprocess.PIPE, text=True) as process:
+            os.close(theirs)
+            try:
+                yield Running(process, ours)
+            finally:
+                process.kill()
+
+
+class Running:
+    def __init__(self, process, descriptor):
+        self.process, self._data = process, b""
+        self._reader = threading.Thread(target=self._read, args=[descriptor], daemon=True)
+        self._reader.start()
+
+    def _read(self, descriptor):
+        with contextlib.suppress(OSError):
+            while data := os.read(descriptor, 65536):
+                self._data += data
+        os.close(descriptor)
+
+    @property
+    def text(self):
+        return self._data.decode(errors="ignore")
+
+    def shows(self, pattern):
+        def found():
+            assert self.process.poll() is None, self.process.stderr.read()
+            return re.search(pattern, self.text)
+
+        return wait_for(found, pattern, 60)
+
+    def ends(self):
+        code = self.process.wait(60)
+        self._reader.join()
+        return code, self.process.stderr.read()
+
+    def interrupt(self):
+        self.process.send_signal(signal.SIGINT)
+        assert self.ends() == (130, "")
+
+
+@pytest.fixture(scope="module")
+def home(cluster):
+    made = cluster.request("POST", "/api/v1/namespaces", json={"metadata": {"generateName": "plugin-"}}).json()
+    yield made["metadata"]["name"]
+    cluster.request("DELETE", f"/api/v1/namespaces/{made['metadata']['name']}")
+
+
+def with_role(cluster, namespace, role, folder):
+    cluster.kubectl("-n", namespace, "create", "serviceaccount", role)
+    binding = [f"--clusterrole={role}", f"--serviceaccount={namespace}:{role}"]
+    cluster.kubectl("-n", namespace, "create", "rolebinding", role, *binding)
+    token = cluster.kubectl("-n", namespace, "create", "token", role).stdout.strip()
+    admin = json.loads(cluster.kubectl("config", "view", "--flatten", "--minify", "-ojson").stdout)
+    settings = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": namespace}}],
+        "clusters": [{"name": "c", "cluster": admin["clusters"][0]["cluster"]}],
+        "users": [{"name": "u", "user": {"token": token}}],
+    }
+    return User(folder / role, settings)
+
+
+@pytest.fixture(scope="module")
+def editor(cluster, home, tmp_path_factory):
+    return with_role(cluster, home, "edit", tmp_path_factory.mktemp("editor"))
+
+
+@pytest.fixture(scope="module")
+def viewer(cluster, home, tmp_path_factory):
+    return with_role(cluster, home, "view", tmp_path_factory.mktemp("viewer"))
+
+
+@pytest.fixture
+def admin(cluster, tmp_path):
+    return User(
+        tmp_path / "admin", json.loads(cluster.kubectl("config", "view", "--flatten", "--minify", "-ojson").stdout)
+    )
+
+
+@pytest.fixture
+def stuck(new_job, home):
+    """No pod of it is ever scheduled, so it costs nothing."""
+    nowhere = {"nodeSelector": {"no-such": "node"}}
+    job = new_job(namespace=home, pod=nowhere, rendezvous={"coordinator": nowhere}).apply()
+    job.reaches("Degraded", reason="Unschedulable")
+    return job
+
+
+def test_from_a_script_through_a_loss_to_deletion(cluster, home, editor, viewer, tmp_path, request):
+    (script := tmp_path / "ticker.py").write_text(TICKER)
+    flags = ["--image", WORKER_IMAGE, "--replicas=2", "--min-replicas=1", "--nproc-per-node=2", "-e", f"WORD={WORD}"]
+    job = Job(cluster, "ticker", home)
+    request.node.jobs = [job]
+    request.addfinalizer(job.remove)
+    assert editor.run("run", script, *flags).stdout == "elasticjob.elasticjob.dev/ticker created\n"
+    assert "exists already" in editor.error("run", script, *flags)
+    with (
+        viewer.start("watch", "ejob/ticker", terminal=True) as screen,
+        viewer.start("watch", "ticker") as changes,
+        viewer.start("logs", "ticker", "-f") as everything,
+        viewer.start("logs", "ticker", "-f", "--rank=1", "-ojson") as rank_one,
+    ):
+        for rank in range(4):
+            everything.shows(rf"\[worker-\d rank {rank}\] tick {rank} ")
+        job.reaches("Running")
+        first, second = (member["pod"] for member in job.rendezvous["members"])
+        node = job.pods()[second]["spec"]["nodeName"]
+        changes.shows(f"pod/{second}: Training, ranks 2-3, on {node}\n")
+
+        job.delete_pod(first)
+        rank_one.shows(f'"pod": "{second}", "ranks": "1", "text": "tick 1 ')
+        everything.shows(r"\[worker-2 rank 3\] tick 3 ")
+        changes.shows(f"pod/{first}: Gone\n")
+        screen.shows(rf"2-3.*ticker-worker-2.*Training[\s\S]*█[\s\S]*{first}")
+        screen.interrupt()
+        assert "\x1b[32m" in screen.text
+        assert screen.text.rindex("\x1b[?25h") > screen.text.rindex("\x1b[?25l")  # the cursor is back
+
+        past = viewer.run("logs", "ticker", "--pod", second, "--timestamps").stdout.splitlines()
+        assert {rank for line in past for rank in re.findall(r" rank (\d)\] tick \1 ", line)} == set("0123")
+        assert past == sorted(past, key=lambda line: line.split()[0])
+        tail = viewer.run("logs", "ticker", "--rank=2", "--tail=3").stdout
+        assert re.fullmatch(r"(\[worker-2 rank 2\] tick 2 \d+ \d+\n){3}", tail)
+        assert "the world size is 4" in viewer.error("logs", "ticker", "--rank=9")
+        bundle = viewer.run("report", "ticker", "--logs", "--tail=10000").stdout
+        assert "hello[/bold] <hidden>" in bundle
+        assert WORD not in bundle
+
+        with viewer.start("logs", "ticker", "-f", "--tail=5") as late:
+            late.shows(r"(.*\n){40}")
+            late.interrupt()
+        piped = subprocess.run(
+            "kubectl elasticjob logs ticker -f | head -1", shell=True, env=viewer.env, capture_output=True, timeout=60
+        )
+        assert (piped.stdout.count(b"\n"), piped.stderr) == (1, b"")
+
+        assert editor.run("suspend", "ticker").stdout.endswith("/ticker suspended\n")
+        changes.shows("ejob/ticker: Suspended")
+        job.kubectl("delete", "ejob/ticker")
+        for command in (changes, everything, rank_one):
+            assert command.ends() == (1, 'error: ElasticJob "ticker" was deleted\n')
+
+    assert "\x1b" not in changes.text + everything.text
+    assert f"rank 0] [bold]hello[/bold] {WORD}\n" in everything.text
+    assert set(re.findall(r'"text": "tick (\d)', rank_one.text)) == {"1"}
+    assert set(re.findall(r'"pod": "([^"]+)", "ranks": "1"', rank_one.text)) == {first, second}
+    for output in (everything.text, late.text):
+        ticks = {}
+        for pod, said, rank, pid, tick in re.findall(r"\[(\S+) rank (\d)\] tick (\d) (\d+) (\d+)\n", output):
+            assert said == rank
+            ticks.setdefault((pod, pid), []).append(int(tick))
+        assert len(ticks) >= 4
+        assert all(seen == list(range(seen[0], seen[-1] + 1)) for seen in ticks.values())
+    wait_for(lambda: "ticker" not in job.kubectl("get", "configmaps").stdout, "the script's ConfigMap to go")
+
+
+def test_run_keeps_words_and_files_intact(new_job, admin, tmp_path):
+    job = new_job("intact")
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/words.py").write_text("WORD = 'imported'")
+    (tmp_path / "odd $name.bin").write_bytes(b"\xff\x00\r\n")
+    (script := tmp_path / "intact.py").write_text(
+        "import json, os, sys, lib.words\n"
+        "open('scratch', 'w'), open(os.environ['ELASTICJOB_CHECKPOINT_DIR'] + '/saved', 'w')\n"
+        "print(json.dumps([sys.argv[1:], os.environ['V'], lib.words.WORD, open('odd $name.bin', 'rb').read().hex()]))"
+    )
+    words = ["--n", "$(HOME)", "$(V)", "$$", "${local_rank}", "two words", "", "-f"]
+    files = ["--file", tmp_path / "lib", "--file", tmp_path / "odd $name.bin"]
+    claim = ["--claim=checkpoints", f"--checkpoint-dir=/checkpoints/{job.folder.name}"]
+    flags = ["--image", WORKER_IMAGE, "-e", "V=$(PET_RDZV_ID)$$", "-f", *files, *claim]
+    printed = admin.run("-ndefault", "run", script, *flags, "--", *words).stdout
+    said = re.search(r"^\[worker-0 rank 0\] (\[\[.*)", printed, re.MULTILINE)
+    assert json.loads(said[1]) == [words, "$(PET_RDZV_ID)$$", "imported", "ff000d0a"]
+    assert (job.folder / "saved").exists()
+    assert "ejob/intact: Succeeded" in admin.run("watch", "intact", "-ndefault").stdout
+    assert "has succeeded, and cannot be suspended" in admin.error("suspend", "intact", "-ndefault")
+
+
+def test_a_hang_is_explained_and_reported(new_job, admin):
+    container = {"env": [{"name": "KEY", "value": WORD}], "args": ["--key", "battery-staple"]}
+    job = new_job(replicas=1, nprocPerNode=2, container=container)
+    job.order(0, "raise ValueError('\\x1b[31m[red]' + os.environ['KEY'] + sys.argv[2])", moment="start")
+    job.order(1, "def load_shard(): time.sleep(600)\nload_shard()")
+    job.apply(failurePolicy={"maxRestarts": 1, "hangTimeoutSeconds": 3}, resize={"strategy": "WarmRestart"})
+    with admin.start("watch", job.name, "-ndefault", terminal=True, NO_COLOR="1") as screen:
+        assert screen.ends() == (3, "")
+    assert "Failed" in screen.text
+    assert not re.search(r"\x1b\[(\d+;)*[34]\d[;m]", screen.text)
+
+    page = admin.run("explain", job.name, "-ndefault", code=3).stdout
+    assert re.search(r"First fault.*\n.*Rank 0 in .*ValueError: \[red\]", page)
+    assert re.search(r"Stacks.*\n  rank 1\n.*in load_shard[\s\S]*\n  rank 0\n", page)
+    assert re.search(r"Rendezvous closed.*\n  RestartsExhausted[\s\S]*What to do\n.*same collectives", page)
+    for flags in ([], ["--logs"]):
+        bundle = admin.run("report", job.name, "-ndefault", *flags).stdout
+        assert not re.search(f"{WORD}|battery-staple|managedFields|last-applied", bundle)
+        assert "load_shard" in yaml.safe_load(bundle)["job"]["status"]["lastFailure"]["message"]
+        assert ("[red]" in bundle) == bool(flags)
+
+
+def test_a_stuck_job_is_explained_suspended_and_resumed(stuck, editor, viewer):
+    view = json.loads(viewer.run("explain", stuck.name, "-ojson").stdout)
+    assert (view["verdict"], view["problem"]["reason"]) == ("Stuck", "Unschedulable")
+    assert re.search(r"worker-1 +Unschedulable +0/\d nodes", viewer.run("watch", stuck.name, "--once").stdout)
+    assert "cannot patch" in viewer.error("suspend", stuck.name)
+    editor.run("suspend", stuck.name)
+    wait_for(lambda: not stuck.pods())
+    editor.run("resume", stuck.name)
+    wait_for(stuck.pods)
+
+
+def test_errors_take_one_line(viewer, home, tmp_path):
+    assert f'no ElasticJob "absent" in namespace "{home}"' in viewer.error("logs", "absent")
+    assert "forbidden" in viewer.error("-n", "default", "explain", "absent")
+    assert "cannot create" in viewer.error("run", Path(__file__), "--image=any")
+    stranger = User(tmp_path / "stranger", {**viewer.settings, "users": [{"name": "u", "user": {"token": "wrong"}}]})
+    assert "does not accept your credentials" in viewer.error("watch", "absent", "--kubeconfig", stranger.path)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = viewer.at(f"https://127.0.0.1:{closed.getsockname()[1]}")
+        assert re.search("cannot reach the cluster.*refused", nowhere.error("report", "absent"))
+
+
+def test_a_cluster_without_the_crd(admin):
+    """Other tests need the CRD. Under a path that it does not serve, the API server answers as it would without."""
+    assert "has no CRD" in admin.at(f"{admin.server}/apis/absent.example").error("watch", "any")
+
+
+@contextlib.contextmanager
+def relay_to(server):
+    """Yields its port. Leaving cuts every connection."""
+    sockets = [socket.create_server(("127.0.0.1", 0))]
+
+    def copy(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                pair = [sockets[0].accept()[0], socket.create_connection((server.hostname, server.port))]
+                sockets.extend(pair)
+                for ends in (pair, pair[::-1]):
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+    try:
+        yield sockets[0].getsockname()[1]
+    finally:
+        for end in sockets:
+            with end, contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_dropped_connection(stuck, viewer):
+    with contextlib.ExitStack() as commands:
+        with relay_to(urlsplit(viewer.server)) as port:
+            user = viewer.at(f"https://127.0.0.1:{port}")
+            watch = commands.enter_context(user.start("watch", stuck.name))
+            watch.shows("Unschedulable")
+        code, said = watch.ends()
+    assert code == 1
+    assert re.fullmatch(r"error: lost the connection to the cluster at .*\n", said)

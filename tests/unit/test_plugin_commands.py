@@ -1,0 +1,118 @@
+"""What the plugin's commands do before they reach a cluster."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from elasticjob_operator.api.spec import Spec
+from kubectl_elasticjob.cli import main
+from kubectl_elasticjob.cluster import kubeconfig
+from kubectl_elasticjob.options import Target
+
+DRY_RUN = ["run", "My_Train.py", "--image=my/image", "--dry-run"]
+
+
+@pytest.fixture(autouse=True)
+def no_cluster(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    Path("My_Train.py").write_text("print('é')\n")
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+def test_a_dry_run_prints_a_valid_job_with_its_files():
+    for path in ("lib/a.py", "lib/.env", "lib/__pycache__/a.pyc"):
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_bytes(b"\xff")
+    flags = ["--min-replicas=2", "--gpus=8", "--strategy=InPlace", "--claim=c", "--file=lib", "-eA=$(B)"]
+    config_map, job = yaml.safe_load_all(invoke("-n", "team", *DRY_RUN, *flags, "--", "-n", "$$").stdout)
+    assert job["metadata"] == {"name": "my-train", "namespace": "team"}
+    spec = Spec.model_validate(job["spec"])
+    assert (spec.replicas, spec.checkpoint_dir, spec.template.trainer.gpus) == (2, "/checkpoints/my-train", 8)
+    assert (spec.template.trainer.args, spec.template.trainer.env) == (
+        ["-n", "$$$$"],
+        [{"name": "A", "value": "$$(B)"}],
+    )
+    assert (config_map["data"], config_map["binaryData"]) == ({"0-My_Train.py": "print('é')\n"}, {"1-a.py": "/w=="})
+
+
+def test_files_may_fill_a_config_map_and_no_more():
+    room = 2**20 - Path("My_Train.py").stat().st_size
+    Path("data").write_bytes(b"x" * room)
+    assert invoke(*DRY_RUN, "--file=data", "-ojson").exit_code == 0
+    Path("data").write_bytes(b"x" * (room + 1))
+    refused = invoke(*DRY_RUN, "--file=data")
+    assert (refused.exit_code, refused.stdout) == (1, "")
+    assert "data takes the files past 1 MiB" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["watch", "pod/demo"],
+        ["explain", "../secrets"],
+        ["logs", "demo", "-n", "a/b"],
+        [*DRY_RUN, "--replicas=1", "--min-replicas=2"],
+        [*DRY_RUN, "--name=Train"],
+        [*DRY_RUN, "--memory=4GB"],
+        [*DRY_RUN, "--env=NOT_SET_ANYWHERE"],
+        [*DRY_RUN, "--checkpoint-dir=/checkpoints/a"],
+        [*DRY_RUN, "--claim=c", "--checkpoint-dir=/checkpoints/../a"],
+        [*DRY_RUN, "--", "\udcff"],
+    ],
+    ids=ascii,
+)
+def test_wrong_usage(arguments):
+    assert invoke(*arguments).exit_code == 2
+
+
+def config(name, namespace=None, cluster=None, user=None):
+    return json.dumps(
+        {
+            "current-context": name,
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": namespace}}],
+            "clusters": [{"name": name, "cluster": cluster or {"server": f"https://{name}.invalid"}}],
+            "users": [{"name": name, "user": user or {"token": "hunter2"}}],
+        }
+    )
+
+
+def test_the_context_and_namespace_are_those_that_kubectl_would_choose(monkeypatch):
+    for name, text in {"empty": "", "a": config("a", "team"), "b": config("b")}.items():
+        Path(name).write_text(text)
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(["absent", "empty", "a", "b"]))
+    targets = [Target(), Target(context="b"), Target(kubeconfig="b", namespace="other")]
+    assert [(settings.host, namespace) for settings, namespace in map(kubeconfig.load, targets)] == [
+        ("https://a.invalid", "team"),
+        ("https://b.invalid", "default"),
+        ("https://b.invalid", "other"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "no kubeconfig at"),
+        ("token: hunter2: [", "is not valid YAML"),
+        ("- a list", "cannot use the kubeconfig"),
+        ("contexts: []", "no current context"),
+        ("current-context: gone", 'no context "gone"'),
+        (config("a", cluster={"proxy-url": ""}), "has no server"),
+        (config("a", user={"exec": {"apiVersion": "v1", "command": "false"}}), "cannot get credentials"),
+    ],
+)
+def test_a_broken_kubeconfig_takes_one_line(text, complaint, monkeypatch):
+    monkeypatch.setattr("kubectl_elasticjob.cluster.api.ApiClient", None)  # none of these may get as far as a request
+    Path("config").write_text(text)
+    result = invoke("explain", "demo")
+    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
+    assert complaint in result.stderr
+    assert "hunter2" not in result.stderr

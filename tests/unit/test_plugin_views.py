@@ -1,0 +1,205 @@
+"""From a job, its pods and its Events to what the plugin shows."""
+
+import base64
+import io
+import json
+from datetime import UTC, datetime
+
+import pytest
+from rich.console import Console
+
+from kubectl_elasticjob.logs.lines import Labeller
+from kubectl_elasticjob.terminal.explanation import page
+from kubectl_elasticjob.terminal.overview import Screen
+from kubectl_elasticjob.views.changes import changes
+from kubectl_elasticjob.views.explanation import StackGroup, explain
+from kubectl_elasticjob.views.overview import overview
+from kubectl_elasticjob.views.redaction import Redactor
+from kubectl_elasticjob.views.snapshot import Snapshot
+
+THEN, NOW = "2030-01-01T00:00:00Z", datetime(2030, 1, 1, 0, 5, tzinfo=UTC)
+HOSTILE = "\x1b]0;title\x07\x1b[2J[bold]loud[/nothing] :smile:\u202e"
+
+
+def pod(number, role="worker", scheduled=True):
+    running = {"containerStatuses": [{"name": "trainer", "state": {"running": {}}}]}
+    pending = {
+        "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}]
+    }
+    return {
+        "metadata": {"name": f"demo-{role}-{number}", "labels": {"elasticjob.dev/role": role}},
+        "spec": {"containers": [{"name": "trainer"}], **({"nodeName": f"node-{number}"} if scheduled else {})},
+        "status": running if scheduled else pending,
+    }
+
+
+def condition(kind, reason, message="", status="True"):
+    return {"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": THEN}
+
+
+def event(reason, message, time=THEN):
+    about = {"metadata": {"name": reason}, "involvedObject": {"name": "demo"}}
+    return {**about, "type": "Warning", "reason": reason, "message": message, "lastTimestamp": time}
+
+
+def snapshot(training=2, unscheduled=0, rounds=1, events=(), spec=None, **status):
+    pods = [pod(number, scheduled=number < training) for number in range(training + unscheduled)]
+    names = [entry["metadata"]["name"] for entry in pods]
+    rendezvous = {
+        "members": [{"pod": name, "ranks": str(rank)} for rank, name in enumerate(names[:training][:64])],
+        "waiting": [{"pod": name, "reason": "Unschedulable", "message": "full"} for name in names[training:][:64]],
+    }
+    entry = {"time": THEN, "cause": "Started", "pods": training, "worldSize": training, "pauseMilliseconds": 400}
+    history = [{**entry, "round": number + 1} for number in range(rounds)]
+    usual = {"phase": "Running", "conditions": [condition("Running", "Training")], "history": history}
+    job = {
+        "metadata": {"name": "demo", "namespace": "team"},
+        "spec": {"replicas": len(pods), **(spec or {})},
+        "status": {**usual, "rendezvous": rendezvous, **status},
+    }
+    return Snapshot(job, [*pods, pod(0, "coordinator")], list(events))
+
+
+def drawn(renderable, width=100):
+    console = Console(file=io.StringIO(), width=width)
+    console.print(renderable)
+    return console.file.getvalue()
+
+
+def failure(message, reason="ScriptError"):
+    return {"time": THEN, "pod": "demo-worker-1", "rank": 1, "reason": reason, "message": message}
+
+
+@pytest.mark.parametrize(("width", "height"), [(80, 23), (60, 14), (200, 50)])
+def test_a_thousand_pods_fit_the_screen_with_those_that_wait(width, height):
+    lines = drawn(Screen(overview(snapshot(990, 10, rounds=20)), NOW, height), width).splitlines()
+    assert len(lines) <= height
+    assert [line for line in lines if "+ 10 pods" in line and "Unschedulable" in line]
+    assert [line for line in lines if "+ 9" in line and "Training" in line]
+    assert lines[-1].startswith("20 ")
+
+
+def test_pods_that_status_leaves_out_are_not_guessed_to_train():
+    states = [entry.state for entry in overview(snapshot(100, 900)).pods]
+    assert (states.count("Training"), states.count("Running"), states.count("Unschedulable")) == (64, 36, 900)
+
+
+def test_a_pipe_gets_only_what_has_changed():
+    before, after = overview(snapshot(2, 1)), overview(snapshot(2, 0, rounds=2))
+    assert changes(before, before) == []
+    assert changes(before, after) == [
+        "pod/demo-worker-2: Gone",
+        "replicas: 2",
+        "round 2: Started, world size 2 in 2 pods",
+        "pause before round 2: 0.40s",
+    ]
+
+
+def test_the_text_of_a_job_stays_text():
+    conditions = [condition("Running", "Training", HOSTILE), condition("Degraded", "Odd", f"and {HOSTILE}")]
+    seen = snapshot(conditions=conditions, lastFailure=failure(HOSTILE), events=[event("Note", HOSTILE)])
+    view = overview(seen)
+    for text, times in [(drawn(Screen(view, NOW)), 2), (drawn(page(explain(seen))), 4), (str(changes(None, view)), 2)]:
+        assert text.count("[bold]loud[/nothing] :smile:") == times
+        assert not [mark for mark in ("\x1b", "title", "\u202e") if mark in text]
+
+
+def test_a_job_without_status_points_at_the_operator():
+    seen = Snapshot({"metadata": {"name": "demo", "namespace": "team"}, "spec": {"replicas": 1}}, [], [])
+    assert explain(seen).verdict == "Unseen"
+    assert "the operator is down" in drawn(page(explain(seen)), 200)
+    assert "no status" in drawn(Screen(overview(seen), NOW, 24))
+
+
+@pytest.mark.parametrize(("reason", "verdict"), [("Settling", "Starting"), ("Queued", "Stuck"), ("Novel", "Stuck")])
+def test_a_wait_is_told_in_the_words_of_the_operator(reason, verdict):
+    view = explain(snapshot(0, rounds=0, conditions=[condition("Running", reason, "do this", "False")]))
+    assert view.verdict == verdict
+    assert f"{reason}: do this" in drawn(page(view))
+
+
+def test_stacks_are_taken_out_of_a_hang():
+    message = "No progress for 8 s.\nrank 1:\n  a.py:3 in load\nranks 0, 2 and 9 more:\n  a.py:5 in main\n  b\ncut off"
+    view = explain(snapshot(lastFailure=failure(message, "Hang")))
+    assert view.stacks == [StackGroup("1", ["a.py:3 in load"]), StackGroup("0, 2 and 9 more", ["a.py:5 in main", "b"])]
+    assert view.last_failure["message"] == "No progress for 8 s.\ncut off"
+
+
+def test_the_first_fault_is_named_only_if_it_is_not_the_last():
+    first, second = event("Killed", "Restart 1 of 3. one"), event("Hang", "Restart 2 of 3. two", "2030-01-02T00:00:00Z")
+    assert explain(snapshot(lastFailure=failure(""), events=[second, first])).first_fault.message == "one"
+    assert explain(snapshot(lastFailure=failure(""), events=[first])).first_fault is None
+
+
+def labelled(seen, *texts, name="demo-worker-1"):
+    labeller = Labeller(name)
+    return [(line.span, line.text) for line in (labeller.read(NOW, text, seen) for text in texts)]
+
+
+def test_lines_take_the_rank_of_their_round():
+    first, second = (f"elasticjob: round 1: rank {rank} of 4, in 4 pods" for rank in (3, 0))
+    assert labelled(snapshot(0), "early", first, "[rank9] mine", f"1%\r2%{second}", "1%\r9%\r") == [
+        ("", "early"),
+        ("3", first),
+        ("3", "[rank9] mine"),
+        ("0", second),
+        ("0", "9%"),
+    ]
+
+
+def test_the_ranks_of_one_pod_are_told_apart():
+    lines = ["elasticjob: round 1: rank 4 of 8, in 2 pods", "[rank5] a", "[rank?] b", "[default2]:c", "d"]
+    assert labelled(snapshot(0), *lines)[1:] == [("5", "a"), ("", "b"), ("6", "[default2]:c"), ("4-7", "d")]
+
+
+def test_status_gives_the_rank_where_the_log_does_not():
+    assert labelled(snapshot(), "a") == [("1", "a")]
+    later = [{"round": 1, "time": "2030-01-02T00:00:00Z"}]
+    assert labelled(snapshot(history=later), "a") == [("", "a")]
+
+
+def with_secrets(**status):
+    container = {
+        "name": "trainer",
+        "command": ["sh", "-c", "export INLINE=in-a-shell-line; torchrun train.py"],
+        "args": ["train.py", "--key=in-a-flag-value", "--pin", "4711", "-pglued"],
+        "env": [
+            {"name": "URL", "value": "db://me:url-password@host"},
+            {"name": "PEM", "value": "first line/+\nsecond-line"},
+            {"name": "PIN", "value": "739"},
+            {"name": "PROJECT", "value": "demo"},
+            {"name": "FROM", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}},
+        ],
+        "livenessProbe": {"httpGet": {"httpHeaders": [{"name": "X", "value": "in-a-header"}]}},
+    }
+    seen = snapshot(spec={"groups": [{"template": {"spec": {"initContainers": [container]}}}]}, **status)
+    applied = json.dumps({"spec": {"env": [{"name": "OLD", "value": "since-changed"}]}})
+    notes = {"kubectl.kubernetes.io/last-applied-configuration": applied, "note": "in-an-annotation"}
+    seen.job["metadata"] |= {"annotations": notes, "managedFields": [{"fieldsV1": "in-managed-fields"}]}
+    seen.pods[0]["spec"]["containers"][0]["env"] = [{"name": "INJECTED", "value": "by-a-webhook"}]
+    return seen
+
+
+def test_no_value_reaches_a_report():
+    known = ["in-a-shell-line", "in-a-flag-value", "url-password", "second-line", "in-a-header", "since-changed"]
+    known += ["by-a-webhook", base64.b64encode(b"in-a-header").decode()[:-1], "first%20line%2F%2B"]
+    said = " ".join([*known, "PIN=739", "{'FROM': 'by-its-name'}", "hf_token: by-its-look", "in-a-\x1b[0mheader"])
+    seen = with_secrets(lastFailure=failure(said), events=[event("Odd", f"demo-worker-1 {said}")])
+    safe = Redactor(seen, keeps_output=True).snapshot(seen)
+    text = json.dumps([safe.job, safe.pods, safe.events])
+    others = ["739", "4711", "glued", "by-its", "in-an-annotation", "in-managed-fields", "header"]
+    assert [value for value in known + others if value in text] == []
+    assert '"args": ["train.py", "--key=<hidden>", "--pin", "<hidden>", "<hidden>"]' in text
+    assert safe.events[0]["message"].startswith("demo-worker-1 <hidden>")
+
+
+def test_what_a_script_printed_is_left_out_since_it_may_hold_a_secret():
+    printed = 'unknown\n  File "train.py", line 3, in main\n    login("unknown")\nKeyError: unknown'
+    told = "Rank 1 in demo-worker-1 exited with code 1: unknown"
+    seen = with_secrets(
+        lastFailure=failure(printed), conditions=[condition("Failed", "X", told)], events=[event("X", told)]
+    )
+    seen.pods[0]["status"]["containerStatuses"][0]["state"] = {"terminated": {"exitCode": 1, "message": "unknown"}}
+    safe = Redactor(seen, keeps_output=False).snapshot(seen)
+    assert "unknown" not in json.dumps([safe.job, safe.pods, safe.events])
+    assert safe.status["lastFailure"]["message"] == 'File "train.py", line 3, in main\nKeyError: <hidden>'
