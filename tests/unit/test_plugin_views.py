@@ -97,7 +97,7 @@ def test_a_pipe_gets_only_what_has_changed():
 
 def test_the_text_of_a_job_stays_text():
     conditions = [condition("Running", "Training", HOSTILE), condition("Degraded", "Odd", f"and {HOSTILE}")]
-    seen = snapshot(conditions=conditions, lastFailure=failure(HOSTILE), events=[event("Note", HOSTILE)])
+    seen = snapshot(conditions=conditions, lastFailure=failure(HOSTILE), events=[event("Note", f"or {HOSTILE}")])
     view = overview(seen)
     for text, times in [(drawn(Screen(view, NOW)), 2), (drawn(page(explain(seen))), 4), (str(changes(None, view)), 2)]:
         assert text.count("[bold]loud[/nothing] :smile:") == times

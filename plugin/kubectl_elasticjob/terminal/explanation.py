@@ -35,7 +35,9 @@ def page(view: Explanation) -> RenderableType:
 
 
 def _sections(view: Explanation) -> Iterator[tuple[str, list[RenderableType]]]:
-    yield "Waiting", [_led(group.state, f"{name_some(group.pods)}: {group.message}") for group in view.waiting]
+    said = view.state.message + (view.problem.message if view.problem else "")
+    whys = ["" if group.message in said else f": {group.message}" for group in view.waiting]
+    yield "Waiting", [_led(g.state, name_some(g.pods) + why) for g, why in zip(view.waiting, whys, strict=True)]
     if first := view.first_fault:
         yield f"First fault, at {first.time}", [_led(first.reason, first.message)]
     if failure := view.last_failure:

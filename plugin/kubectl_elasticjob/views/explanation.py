@@ -63,7 +63,7 @@ def explain(snapshot: Snapshot) -> Explanation:
         last_failure=failure,
         stacks=stacks,
         last_closed=snapshot.rendezvous.get("lastClosed"),
-        warnings=_warnings(snapshot, [view.state.reason, view.problem.reason if view.problem else ""]),
+        warnings=_warnings(snapshot, [view.state, view.problem or view.state]),
         next_steps=_next_steps(snapshot, view.state, view.problem, waiting),
     )
 
@@ -107,13 +107,14 @@ def _first_fault(snapshot: Snapshot) -> Notice | None:
     return faults[0] if len(faults) > (0 if last_has_no_restart else 1) else None
 
 
-def _warnings(snapshot: Snapshot, said_already: list[str]) -> list[Notice]:
+def _warnings(snapshot: Snapshot, said: list[Reason]) -> list[Notice]:
     """The latest of each reason."""
     latest: dict[str, Notice] = {}
     for event in reversed(snapshot.events_in_order()):
         notice = _notice(event, event.get("message", ""))
-        is_repeat = notice.reason in (*said_already, "Failed", "RendezvousClosed") or _FAULT_EVENT.match(notice.message)
-        if event.get("type") == "Warning" and not is_repeat:
+        is_said = any(notice.reason == told.reason or notice.message in told.message for told in said)
+        has_section = notice.reason in ("Failed", "RendezvousClosed") or _FAULT_EVENT.match(notice.message)
+        if event.get("type") == "Warning" and not (is_said or has_section):
             latest.setdefault(notice.reason, notice)
     return list(latest.values())[:_WARNINGS_SHOWN][::-1]
 
