@@ -20,7 +20,7 @@ def test_s4_pods_of_three_and_two_learn_what_one_process_does(new_job, cluster, 
     job.reaches("Succeeded", seconds=180)
     members = [(member["pod"], member["ranks"]) for member in job.rendezvous["members"]]
     assert members == [("uneven-large-0", "0-2"), ("uneven-worker-1", "3-4")]
-    assert sorted(re.findall(r"rank (\d) of 5", job.logs("uneven-worker-1"))) == ["3", "4"]
+    assert sorted(re.findall(r"rank (\d) of 5 starts", job.logs("uneven-worker-1"))) == ["3", "4"]
     alone = "RANK=0", "WORLD_SIZE=1", "MASTER_ADDR=127.0.0.1", f"MASTER_PORT={free_port()}"
     arguments = f"--checkpoint={tmp_path}/model.pt", "--steps=60", "--step-seconds=0"
     run("env", *alone, "python", ROOT / "examples/digits/train.py", *arguments)

@@ -113,7 +113,7 @@ def test_the_operator_launches_any_program_with_its_words_intact(new_job):
     command = ["sh", "-c", 'echo "rank $RANK.$LOCAL_RANK of $WORLD_SIZE: $1|$2|$3|$4"', "sh", *words]
     job = new_job(launcher="Operator", nprocPerNode=2, container={"command": command}).apply()
     job.reaches("Succeeded")
-    assert sorted(re.findall(r"^rank \S+ of 4: .*", job.all_logs(), re.MULTILINE)) == [
+    assert sorted(re.findall(r"\] (rank \S+ of 4: .*)", job.all_logs())) == [
         f"rank {rank}.{rank % 2} of 4: --n|${{local_rank}}|$$|two words" for rank in range(4)
     ]
 

@@ -65,6 +65,7 @@ def test_the_adapter_runs_an_older_manifest_and_follows_its_edits(new_job, clust
     workers = source["spec"]["replicaSpecs"]["Worker"]
     trainer = workers["template"]["spec"]["containers"][0]
     trainer["args"] = [trainer["args"][0], SCRIPT]
+    del trainer["volumeMounts"], workers["template"]["spec"]["volumes"], trainer["env"]
     job.mount(workers["template"]["spec"])
 
     def status():

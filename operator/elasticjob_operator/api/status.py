@@ -8,7 +8,6 @@ from pydantic import Field
 from elasticjob_operator.api.base import Model
 from elasticjob_operator.api.indexes import Indexes
 
-MAX_LISTED_PODS = 64
 MAX_HISTORY = 20
 
 ConditionStatus = Literal["True", "False", "Unknown"]

@@ -97,7 +97,7 @@ CAUSES = [
     Cause(
         "EtcdClientMissing",
         "Install python-etcd in the image, or remove rendezvous.backend: the default needs no etcd.",
-        r"No module named 'etcd'|The 'etcd' module is required",
+        r"rendezvous/etcd_\w+\.py[\s\S]*No module named|The 'etcd' module is required",
         fatal=True,
     ),
     Cause(

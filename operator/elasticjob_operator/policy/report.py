@@ -1,9 +1,9 @@
 """The status of a job that is under way: who waits and for what, and the conditions."""
 
-from elasticjob.protocol import SAVE_FAILED, Wait
+from elasticjob.protocol import MAX_LISTED_PODS, SAVE_FAILED, Wait
 from elasticjob.text import count, printable, shorten
 from elasticjob_operator.api import names
-from elasticjob_operator.api.status import MAX_LISTED_PODS, Phase, WaitingPod
+from elasticjob_operator.api.status import Phase, WaitingPod
 from elasticjob_operator.policy import etcd, notes, reachability
 from elasticjob_operator.policy.draft import Draft
 from elasticjob_operator.policy.pods import QUEUED, Pod

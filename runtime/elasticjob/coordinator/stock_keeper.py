@@ -12,7 +12,7 @@ from collections.abc import Callable
 from elasticjob.coordinator.chronicle import Chronicle
 from elasticjob.coordinator.rounds import ABANDON_AFTER_TIMEOUTS, Situation, next_round
 from elasticjob.coordinator.stock_state import Node, StockState
-from elasticjob.protocol import Closure, Intent, Member, Standing, View, Wait
+from elasticjob.protocol import MAX_LISTED_PODS, Closure, Intent, Member, Standing, View, Wait
 
 # Stock agents restart their processes when anybody waits. This makes those that are blocked on a lost peer do so.
 _NUDGE = Node("elasticjob-coordinator", 0, 0)
@@ -65,13 +65,17 @@ class StockKeeper:
         self._state = state
 
     def _take_up_round(self, state: StockState, intent: Intent, now: float) -> None:
-        pods = [self._pods.get(node, node.address) for node in state.participants]
-        saved = self._chronicle.pods
-        # State in etcd outlives a coordinator, and so does the round.
-        inherited = self._state == StockState() and bool(saved) and pods[: len(saved)] == saved
+        # State in etcd outlives a coordinator, and so does the round. Status names even members that have since gone.
+        saved = dict(zip(state.participants, self._chronicle.pods)) if self._state == StockState() else {}
+        as_many = min(len(state.participants), MAX_LISTED_PODS) == len(self._chronicle.pods) > 0
+        inherited = bool(saved) and as_many and all(self._pods.get(node, pod) == pod for node, pod in saved.items())
         self._stock_round, self._seated, self._sizes_known = state.round, state.participants, inherited
-        if not inherited:
-            self._chronicle.begin(self._chronicle.number + 1, [Member(pod, 1) for pod in pods], intent, now)
+        if inherited:
+            self._pods.update(saved)
+            self._last_sign.update(dict.fromkeys(saved, now))
+        else:
+            members = [Member(self._pods.get(node, node.address), 1) for node in state.participants]
+            self._chronicle.begin(self._chronicle.number + 1, members, intent, now)
 
     def _find_abandoned(self, state: StockState, intent: Intent, now: float) -> None:
         """An agent that was dropped for silence never learns of it, so if its processes hang it never returns."""
