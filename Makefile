@@ -31,13 +31,14 @@ test-unit: $(VENV)
 	$(PYTEST) tests/unit
 
 test-cluster: cluster-up
-	$(CLUSTER)/other-torch 2.6 $(firstword $(TORCHES)) $(lastword $(TORCHES))
-	$(CLUSTER)/debian-program etcd-server prometheus promtool
-	$(CLUSTER)/released-operator
-	$(CLUSTER)/model
+	$(CLUSTER)/other-torch $(firstword $(TORCHES)) $(lastword $(TORCHES))
+	$(CLUSTER)/debian-program etcd-server prometheus
 	$(CLUSTER)/run $(PYTEST) --durations 10 -m '$(MARKS)' tests/api tests/e2e
 
-test-thorough: ## The slower variants of the cluster tests, which `make test` leaves out
+test-thorough: cluster-up ## The slowest cluster tests, which `make test` leaves out
+	$(CLUSTER)/other-torch 2.6
+	$(CLUSTER)/released-operator
+	$(CLUSTER)/model
 	$(MAKE) test-cluster MARKS=thorough
 
 matrix: cluster-up ## Grow, shrink, lose a pod and close the rendezvous on each release of torch

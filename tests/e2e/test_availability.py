@@ -35,6 +35,7 @@ def test_a_frozen_leader_is_deposed_and_writes_nothing_when_it_wakes(new_job, cl
     assert [event["reason"] for event in job.events()] == ["Starting", "Started", "Scaling", "ScaledUp"]
 
 
+@pytest.mark.thorough
 def test_an_upgrade_from_the_last_release_leaves_training_alone(new_job, cluster, values):
     released = cluster.state / "envs/released"
     if not (released / "commit").exists():

@@ -37,6 +37,7 @@ def test_c1_an_agent_times_out(new_job, backend, action):
     assert job.status["restarts"] == 0
 
 
+@pytest.mark.thorough
 def test_c2_an_agent_spends_its_restarts(new_job):
     job = new_job(rendezvous=STOCK, container={"command": ["torchrun", "--max-restarts=1", SCRIPT]}).apply()
     _, culprit = job.trains(2)
@@ -56,6 +57,7 @@ def test_c2_an_agent_spends_its_restarts(new_job):
 
 
 @pytest.mark.parametrize("backend", ["C10d", "Managed"])
+@pytest.mark.thorough
 def test_c3_torch_2_6_closes_on_sigterm(new_job, cluster, backend):
     job = new_job(minReplicas=1, rendezvous={"backend": backend}, **other_torch(cluster, "2.6")).apply()
     survivor, leaver = job.trains(2)

@@ -100,6 +100,7 @@ def test_f7_the_coordinator_is_deleted(new_job):
     job.assert_free(*members)
 
 
+@pytest.mark.thorough
 def test_the_stock_handler_outlives_a_frozen_member_and_its_store(new_job, cluster):
     job = new_job(minReplicas=1, rendezvous={"backend": "C10d"}).apply()
     members = job.trains(2)
@@ -119,6 +120,7 @@ def test_the_stock_handler_outlives_a_frozen_member_and_its_store(new_job, clust
     job.assert_free()
 
 
+@pytest.mark.thorough
 def test_a_stock_member_that_stays_frozen_is_replaced(new_job):
     job = new_job(rendezvous={"backend": "C10d", "heartbeatTimeoutSeconds": 2}).apply()
     survivor, frozen = job.trains(2)
@@ -149,6 +151,7 @@ def test_f8_the_operator_is_away(new_job, cluster):
     assert job.status["lastFailure"]["pod"] == second
 
 
+@pytest.mark.thorough
 def test_the_api_server_is_away(new_job, cluster):
     job = new_job(replicas=3, minReplicas=1).apply()
     *survivors, victim = job.trains(3)
@@ -175,6 +178,7 @@ def test_f9_a_second_loss_while_a_round_forms(new_job, cluster):
     job.assert_free(survivor)
 
 
+@pytest.mark.thorough
 def test_f10_a_long_grace_period_is_the_scripts(new_job):
     job = new_job(replicas=1, pod={"terminationGracePeriodSeconds": 120}).apply()
     (pod,) = job.trains(1)
@@ -223,6 +227,7 @@ def test_s6_two_pods_cannot_reach_each_other(new_job, cluster):
     assert last["message"].endswith(expected)
 
 
+@pytest.mark.thorough
 def test_a_new_operator_key_costs_only_a_coordinator(new_job, cluster):
     job = new_job(minReplicas=1).apply()
     members = job.trains(2)

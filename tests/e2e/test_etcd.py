@@ -75,6 +75,7 @@ def test_one_worker_times_out_alone_and_a_later_one_meets_it_closed(new_job, etc
     assert job.status["restarts"] == 0
 
 
+@pytest.mark.thorough
 def test_an_etcd_that_cannot_be_used_is_named_until_it_can(new_job, etcd):
     job = new_job("on-etcd").from_example("etcd/job.yaml", rendezvous=etcd.rendezvous, replicas=1).apply()
     assert f"etcd at {etcd.name}:2379 does not answer" in job.reaches("Degraded", reason="EtcdUnreachable")["message"]

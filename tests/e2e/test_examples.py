@@ -13,6 +13,7 @@ from tests.support.job import merged
 from tests.support.loopback import free_port
 
 
+@pytest.mark.thorough
 def test_the_demo_tells_its_story(new_job):
     new_job("digits")  # for the clean-up
     output = run(ROOT / "examples/digits/demo.sh").stdout
@@ -27,6 +28,7 @@ def test_the_demo_tells_its_story(new_job):
     ]
 
 
+@pytest.mark.thorough
 def test_the_closed_rendezvous_example(new_job):
     job = new_job("closed").from_example("closed-rendezvous/job.yaml")
     job.apply().reaches("Succeeded")
@@ -73,6 +75,7 @@ def assert_same(resized, plain):
     torch.testing.assert_close(resized, plain, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_the_in_place_example(new_job, tmp_path):
     job = resized_and_not(new_job, tmp_path, "in-place", "--epochs=16")
     assert job.status["lastCheckpoint"]["step"] == 16 * 15
@@ -81,6 +84,7 @@ def test_the_in_place_example(new_job, tmp_path):
     torch.testing.assert_close(resized, plain, rtol=0, atol=5e-3)  # Adam magnifies rounding where a gradient is near 0
 
 
+@pytest.mark.thorough
 def test_the_fsdp_example_resumes_at_other_sizes(new_job, tmp_path):
     job = resized_and_not(new_job, tmp_path, "fsdp", "--steps=150", launcher=plain_torchrun())
     resized, plain = elasticjob.load(job.folder), elasticjob.load(tmp_path)
@@ -89,6 +93,7 @@ def test_the_fsdp_example_resumes_at_other_sizes(new_job, tmp_path):
     assert_same(resized["optimizer"]["state"], plain["optimizer"]["state"])
 
 
+@pytest.mark.thorough
 def test_the_lightning_example_reaches_its_last_step(new_job, tmp_path):
     options = {"launcher": plain_torchrun(), "unfinished": "step-000000175"}
     job = resized_and_not(new_job, tmp_path, "lightning", "--epochs=10", **options)
@@ -98,6 +103,7 @@ def test_the_lightning_example_reaches_its_last_step(new_job, tmp_path):
     assert_same(resized["state_dict"], plain["state_dict"])
 
 
+@pytest.mark.thorough
 def test_the_trainer_example_reaches_its_last_step(new_job, cluster, tmp_path):
     if not (cluster.checkpoints / "model/config.json").exists():
         pytest.skip("run tests/cluster/model")

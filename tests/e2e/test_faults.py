@@ -160,8 +160,8 @@ def test_s7_a_command_without_a_launcher(new_job):
 @pytest.mark.parametrize(
     "stuck",
     [
-        pytest.param("while True: time.sleep(0.2)", id="polling"),
-        pytest.param("import re; re.match('(a+)+b', 'a' * 99)", id="spinning-in-c"),
+        pytest.param("while True: time.sleep(0.2)", id="polling", marks=pytest.mark.thorough),
+        pytest.param("import re; re.match('(a+)+b', 'a' * 99)", id="spinning-in-c", marks=pytest.mark.thorough),
         pytest.param("import ctypes; ctypes.PyDLL(None).sleep(600)", id="c-with-the-gil"),
     ],
 )

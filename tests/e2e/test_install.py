@@ -38,6 +38,7 @@ def test_jobs_outlive_an_uninstall(new_job, cluster, values):
         cluster.kubectl("-n", OPERATOR_NAMESPACE, "delete", kinds, "-l", "app.kubernetes.io/name=elasticjob")
 
 
+@pytest.mark.thorough
 def test_some_namespaces_only(new_job, cluster, namespace, values):
     install({**values, "watchNamespaces": [namespace], "networkPolicy": {"enabled": False}})
     outside, inside = new_job("outside", **QUICK).apply(), new_job("inside", namespace=namespace, **QUICK).apply()

@@ -70,6 +70,7 @@ def test_an_example_forms_one_world(new_job, example, world):
     assert sorted(map(int, ranks)) == list(range(world))
 
 
+@pytest.mark.thorough
 def test_lightning_is_told_what_to_change_and_then_forms_one_world(new_job):
     job = with_script(new_job, LIGHTNING.format(""), ["torchrun"])
     message = job.reaches("Failed", reason="LoneWorld", seconds=180)["message"]
@@ -88,6 +89,7 @@ def test_a_script_that_spawns_a_world_of_its_own(new_job, launcher, fix):
     assert fix in job.reaches("Failed", reason="LoneWorld")["message"]
 
 
+@pytest.mark.thorough
 def test_the_operator_launches_a_script_warm(new_job):
     job = new_job("no-launcher").from_example("no-launcher/job.yaml").apply()
     job.pauses(1)
@@ -123,6 +125,7 @@ def test_two_launchers_are_refused(new_job):
     assert "starts a launcher too" in job.reaches("Failed", reason="DoubleLaunch")["message"]
 
 
+@pytest.mark.thorough
 def test_the_slurm_example(new_job):
     job = new_job("from-slurm").from_example("slurm/job.yaml").apply()
     job.reaches("Succeeded", seconds=180)

@@ -21,7 +21,9 @@ def starts_by_pod(job):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "flags"), [("InPlace", ["--workers=1"]), ("WarmRestart", ["--ddp"])], ids=["in-place", "warm-ddp"]
+    ("strategy", "flags"),
+    [("InPlace", ["--workers=1"]), pytest.param("WarmRestart", ["--ddp"], marks=pytest.mark.thorough)],
+    ids=["in-place", "warm-ddp"],
 )
 def test_planned_changes_lose_no_step(new_job, strategy, flags):
     chance = random.Random(strategy)
@@ -157,6 +159,7 @@ def test_in_place_restarts_a_script_that_cannot(new_job, command):
     assert starts_by_pod(job)[job.trains(1)[0]] == 2
 
 
+@pytest.mark.thorough
 def test_in_place_with_several_processes_a_new_coordinator_and_a_hang(new_job):
     policy = {"hangTimeoutSeconds": 8}
     job = new_job(replicas=1, minReplicas=1, nprocPerNode=2, failurePolicy=policy, **library("InPlace")).apply()
@@ -173,6 +176,7 @@ def test_in_place_with_several_processes_a_new_coordinator_and_a_hang(new_job):
     assert_no_step_was_lost_or_repeated(job)
 
 
+@pytest.mark.thorough
 def test_in_place_on_the_oldest_torch(new_job, cluster):
     settings = merged(library("InPlace"), other_torch(cluster, "2.1"))
     settings["container"]["command"][1] = "/job/learn.py"

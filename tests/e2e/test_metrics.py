@@ -59,7 +59,7 @@ def query(cluster, rendered):
 
 
 def test_the_alert_rules(cluster, rendered, tmp_path):
-    promtool = debian_folder(cluster, "promtool") / "promtool"
+    promtool = debian_folder(cluster, "prometheus") / "promtool"
     (tmp_path / "rules.yaml").write_text(json.dumps(rendered["PrometheusRule"]["spec"]))
     assert "6 rules found" in run(promtool, "check", "rules", tmp_path / "rules.yaml").stdout
     run(promtool, "test", "rules", Path(__file__).with_name("alerts_test.yaml"))

@@ -50,6 +50,7 @@ def test_a_sample_trains_with_our_image_and_script(new_job, cluster, sample, scr
     job.succeeds()
 
 
+@pytest.mark.thorough
 def test_a_converted_pytorchjob_trains(new_job, cluster):
     job = new_job("from-kubeflow")
     text = (ROOT / "examples/moving-in/pytorchjob.yaml").read_text()

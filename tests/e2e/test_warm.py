@@ -25,7 +25,7 @@ def comparable(line):
     ("launch", "endings"),
     [
         (["torchrun", "/job/parity.py", "two words", "${local_rank}"], "42 raise signal 0"),
-        (["python", "-m", "torch.distributed.launch", "-m", "parity"], "0"),
+        pytest.param(["python", "-m", "torch.distributed.launch", "-m", "parity"], "0", marks=pytest.mark.thorough),
     ],
     ids=["file", "module"],
 )

@@ -28,7 +28,7 @@ def grows_shrinks_and_heals(job):
 @pytest.mark.parametrize(
     "settings",
     [
-        pytest.param({"rendezvous": {"backend": "C10d"}}, id="asked-for"),
+        pytest.param({"rendezvous": {"backend": "C10d"}}, id="asked-for", marks=pytest.mark.thorough),
         pytest.param({"container": {"command": None, "args": ["torchrun", SCRIPT]}}, id="no-command"),
     ],
 )
