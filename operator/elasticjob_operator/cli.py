@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import os
 import secrets
@@ -80,6 +81,7 @@ def main() -> None:
     if not args.create_key and not os.environ.get(KEY_VARIABLE):
         parser.error(f"set {KEY_VARIABLE} to a long random string, the same at every start")
     _set_up_logging(args.log_level, args.log_format)
+    gc.freeze()  # or each full collection would walk all that has been imported, and stall every job
     try:
         asyncio.run(_run(args))
     except KeyboardInterrupt:

@@ -15,7 +15,7 @@ from torch.distributed.elastic.rendezvous.dynamic_rendezvous import _NodeDesc, _
 from elasticjob.coordinator import stock_state
 from elasticjob.coordinator.stock_keeper import StockKeeper
 from elasticjob.coordinator.stock_state import Node, StockState, UnreadableState
-from elasticjob.protocol import Intent, PodInfo, Standing
+from elasticjob.protocol import Intent, Member, PodInfo, Standing
 
 TIME = datetime(2027, 1, 1, tzinfo=UTC)
 A, B, C = (Node(address, 1, 0) for address in "abc")
@@ -122,3 +122,19 @@ def test_each_closure_is_reopened_only_on_the_operators_word():
         reopened = keeper.step(closed, intent("ab", 2, reopen=serial), 0)
         assert reopened == dataclasses.replace(closed, closed=False)
         keeper.note_written(reopened)
+
+
+@pytest.mark.parametrize(
+    ("participants", "b_is_gone", "running"),
+    [((A, B), False, True), ((A, B), True, False), ((B,), False, False), ((B,), True, False)],
+)
+def test_a_new_coordinator_takes_up_the_round_that_is_in_etcd(participants, b_is_gone, running):
+    pods = {name: PodInfo(Standing.STARTING, name) for name in "ab"[: 2 - b_is_gone]}
+    intent = Intent(pods, 2, 1, saved_round=7, saved_members=[Member("a", 2), Member("b", 2)])
+    keeper = StockKeeper(0, lambda stock_round, index: 2)
+    state = StockState(3, complete=True, participants=participants, heartbeats=dict.fromkeys(participants, TIME))
+    state = keeper.step(state, intent, 0)
+    keeper.step(state, intent, 0)
+    view = keeper.view(None)
+    assert (view.round, view.history, view.running) == (7, [], running)
+    assert (B in state.participants) != b_is_gone

@@ -17,7 +17,7 @@ from elasticjob_operator.resources.common import Config
 from elasticjob_operator.resources.coordinator import coordinator_pod
 from elasticjob_operator.resources.worker import worker_pod
 
-_LARGEST_BATCH = 32
+_IN_FLIGHT = 8  # more would only queue in the API server, ahead of other jobs' calls
 T = TypeVar("T")
 
 
@@ -33,20 +33,29 @@ class NotYet(Exception):
     """An earlier job of the same name still has to be collected."""
 
 
-async def in_growing_batches(items: Sequence[T], act: Callable[[T], Awaitable[None]]) -> None:
-    """A full quota then costs one small batch of failures, not one for each pod."""
-    size = 1
-    while items:
-        outcomes = await asyncio.gather(*map(act, items[:size]), return_exceptions=True)
-        for outcome in outcomes:
-            if outcome is not None:
-                raise outcome
-        items, size = items[size:], min(2 * size, _LARGEST_BATCH)
+async def for_each(items: Sequence[T], act: Callable[[T], Awaitable[None]]) -> None:
+    """The first goes alone and the first error ends it, so a full quota costs a few failures, not one for each pod."""
+    pending, errors = iter(items[1:]), []
+
+    async def work() -> None:
+        try:
+            for item in pending:
+                await act(item)
+                if errors:
+                    return
+        except Exception as error:
+            errors.append(error)
+
+    if items:
+        await act(items[0])
+        await asyncio.gather(*(work() for _ in items[1 : 1 + _IN_FLIGHT]))
+    if errors:
+        raise errors[0]
 
 
-async def _create(kube: Kube, body: Object) -> Object | None:
+async def _create(kube: Kube, body: Object, **options: str) -> Object | None:
     try:
-        return await kube.create(body)
+        return await kube.create(body, **options)
     except ApiError as error:
         if error.code in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.CONFLICT, HTTPStatus.UNAUTHORIZED):
             raise
@@ -95,12 +104,16 @@ async def _ensure_pod_group(kube: Kube, group: Object) -> None:
 
 
 async def create_pods(kube: Kube, job: Job, plan: Plan, config: Config, on_created: Callable[[Object], object]) -> None:
+    accepted: set[str] = set()  # roles whose template need not be checked for mistyped fields again
+
     async def create(build: Callable[[], Object]) -> None:
         try:
             body = build()
         except (TypeError, AttributeError) as error:  # the CRD does not know the types of most of a pod's fields
             raise Refused(f"spec.template is not a valid pod template: {error}") from error
-        created = await _create(kube, body)
+        role = body["metadata"]["labels"][names.ROLE_LABEL]
+        created = await _create(kube, body, fieldValidation="Ignore" if role in accepted else "Strict")
+        accepted.add(role)
         if created:
             on_created(created)
         elif not await _exists(kube, body):
@@ -109,6 +122,4 @@ async def create_pods(kube: Kube, job: Job, plan: Plan, config: Config, on_creat
     if (number := plan.create_coordinator) is not None:
         await create(lambda: coordinator_pod(job, number, plan.avoid_nodes, config))
     roles = plan.create_workers
-    await in_growing_batches(
-        list(roles), lambda index: create(lambda: worker_pod(job, index, plan.avoid_nodes, roles[index]))
-    )
+    await for_each(list(roles), lambda index: create(lambda: worker_pod(job, index, plan.avoid_nodes, roles[index])))

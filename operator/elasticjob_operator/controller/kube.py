@@ -81,16 +81,15 @@ class Kube:
     async def text(
         self, method: str, url: str, body: Any = None, content_type: str = "application/json", **query: object
     ) -> str:
-        request = await self._client.param_serialize(
+        _, address, headers, *_ = await self._client.param_serialize(
             method,
             url,
             query_params=list(query.items()),
             header_params={"Content-Type": content_type},
-            body=body,
             auth_settings=["BearerToken"],
-        )
+        )  # not the body, which is plain already: the client would copy it value by value
         seconds = _TIMEOUT_SECONDS if method == "GET" else min(_TIMEOUT_SECONDS, self.check_term())
-        response = await self._client.call_api(*request, _request_timeout=seconds)
+        response = await self._client.call_api(method, address, headers, body, _request_timeout=seconds)
         text: str = (await response.read()).decode(errors="replace")
         if response.status < HTTPStatus.BAD_REQUEST:
             return text
@@ -121,7 +120,7 @@ class Kube:
     async def create(self, body: Object, **options: str) -> Object | None:
         """None if the name is taken. Strict, so that a mistyped field in a template is refused, not dropped."""
         try:
-            return await self.call("POST", path_of(body), body, fieldValidation="Strict", **options)
+            return await self.call("POST", path_of(body), body, **{"fieldValidation": "Strict", **options})
         except ApiError as error:
             if error.reason == "AlreadyExists":
                 return None

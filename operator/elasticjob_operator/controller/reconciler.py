@@ -27,6 +27,8 @@ from elasticjob_operator.resources.events import event
 _RESYNC_SECONDS = 300
 _LOG_LINES, _LOG_BYTES = 200, 256 * 1024
 _LOG_SECONDS = 3
+# A pass looks at every pod. So a large job rests after each, and its changes are dealt with together.
+_REST_SECONDS_PER_POD, _LONGEST_REST_SECONDS = 0.0005, 2.0
 log = logging.getLogger(__name__)
 
 
@@ -90,6 +92,7 @@ class Reconciler:
                 self._note(error)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(delay):  # wait_for can swallow a cancellation
+                    await asyncio.sleep(min(len(self._cache.pods) * _REST_SECONDS_PER_POD, _LONGEST_REST_SECONDS))
                     await self._woken.wait()
 
     def _note(self, error: Exception) -> None:
@@ -114,8 +117,8 @@ class Reconciler:
         await self._save(job, plan)
         self._tell_coordinator(job, plan)
         await self._post_events(plan)
-        await creation.in_growing_batches(plan.delete, self._delete)
-        await creation.in_growing_batches(plan.stop, self._stop)
+        await creation.for_each(plan.delete, self._delete)
+        await creation.for_each(plan.stop, self._stop)
         await self._create(job, plan)
         if plan.delete_job:
             await self._kube.delete(names.KIND, self._namespace, self._name, self.uid)
@@ -142,7 +145,7 @@ class Reconciler:
             if pod.termination and pod.termination.code and not pod.disruption
         ]
         self._logs = {pod.name: self._logs[pod.name] for pod in failed if pod.name in self._logs}
-        await creation.in_growing_batches([pod for pod in failed if pod.name not in self._logs], self._read_log)
+        await creation.for_each([pod for pod in failed if pod.name not in self._logs], self._read_log)
         view, outage = (self._link.view, self._link.outage) if self._link else (None, None)
         return Seen(pods, view, outage, self._logs, self._refusal, self._config.operator_digest(job))
 

@@ -65,17 +65,24 @@ class StockKeeper:
         self._state = state
 
     def _take_up_round(self, state: StockState, intent: Intent, now: float) -> None:
-        # State in etcd outlives a coordinator, and so does the round. Status names even members that have since gone.
-        saved = dict(zip(state.participants, self._chronicle.pods)) if self._state == StockState() else {}
-        as_many = min(len(state.participants), MAX_LISTED_PODS) == len(self._chronicle.pods) > 0
-        inherited = bool(saved) and as_many and all(self._pods.get(node, pod) == pod for node, pod in saved.items())
-        self._stock_round, self._seated, self._sizes_known = state.round, state.participants, inherited
-        if inherited:
-            self._pods.update(saved)
-            self._last_sign.update(dict.fromkeys(saved, now))
-        else:
+        self._stock_round, self._seated = state.round, state.participants
+        self._sizes_known = self._state == StockState() and self._inherit_round(state, intent, now)
+        if not self._sizes_known:
             members = [Member(self._pods.get(node, node.address), 1) for node in state.participants]
             self._chronicle.begin(self._chronicle.number + 1, members, intent, now)
+
+    def _inherit_round(self, state: StockState, intent: Intent, now: float) -> bool:
+        """State in etcd outlives a coordinator, so the first round that we see may be the last one in status."""
+        saved = self._chronicle.pods
+        known = {self._pods[node] for node in state.participants if node in self._pods}
+        if not saved or not (known <= set(saved) or len(saved) == MAX_LISTED_PODS):
+            return False
+        nameless = [node for node in state.participants if node not in self._pods]
+        for node, pod in zip(nameless, (pod for pod in saved if not intent.may_run(pod))):
+            self._pods[node], self._last_sign[node] = pod, now
+        if len(state.participants) < len(saved):
+            self._seated = (*state.participants, _NUDGE)  # stands for the members that have left it
+        return True
 
     def _find_abandoned(self, state: StockState, intent: Intent, now: float) -> None:
         """An agent that was dropped for silence never learns of it, so if its processes hang it never returns."""
