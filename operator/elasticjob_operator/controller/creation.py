@@ -35,7 +35,8 @@ class NotYet(Exception):
 
 async def for_each(items: Sequence[T], act: Callable[[T], Awaitable[None]]) -> None:
     """The first goes alone and the first error ends it, so a full quota costs a few failures, not one for each pod."""
-    pending, errors = iter(items[1:]), []
+    pending = iter(items[1:])
+    errors: list[Exception] = []
 
     async def work() -> None:
         try:
@@ -53,9 +54,9 @@ async def for_each(items: Sequence[T], act: Callable[[T], Awaitable[None]]) -> N
         raise errors[0]
 
 
-async def _create(kube: Kube, body: Object, **options: str) -> Object | None:
+async def _create(kube: Kube, body: Object) -> Object | None:
     try:
-        return await kube.create(body, **options)
+        return await kube.create(body)
     except ApiError as error:
         if error.code in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.CONFLICT, HTTPStatus.UNAUTHORIZED):
             raise
@@ -104,16 +105,12 @@ async def _ensure_pod_group(kube: Kube, group: Object) -> None:
 
 
 async def create_pods(kube: Kube, job: Job, plan: Plan, config: Config, on_created: Callable[[Object], object]) -> None:
-    accepted: set[str] = set()  # roles whose template need not be checked for mistyped fields again
-
     async def create(build: Callable[[], Object]) -> None:
         try:
             body = build()
         except (TypeError, AttributeError) as error:  # the CRD does not know the types of most of a pod's fields
             raise Refused(f"spec.template is not a valid pod template: {error}") from error
-        role = body["metadata"]["labels"][names.ROLE_LABEL]
-        created = await _create(kube, body, fieldValidation="Ignore" if role in accepted else "Strict")
-        accepted.add(role)
+        created = await _create(kube, body)
         if created:
             on_created(created)
         elif not await _exists(kube, body):

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 from kubernetes.aio import config
-from kubernetes.aio.client import ApiClient, Configuration
+from kubernetes.aio.client import ApiClient
 
 from elasticjob_operator.api import names
 from elasticjob_operator.api.base import Object
@@ -55,9 +56,11 @@ async def connect() -> "Kube":
         config.load_incluster_config()
     else:
         await config.load_kube_config()
-    settings = Configuration.get_default_copy()
-    settings.connection_pool_maxsize = 0  # no limit: each tunnel to a coordinator holds a connection
-    return Kube(ApiClient(settings))
+    client = ApiClient()
+    # The client's own session looks for proxies and a .netrc at every request, which costs more than the request.
+    connector = aiohttp.TCPConnector(ssl=client.rest_client.ssl_context, limit=0)  # each tunnel holds a connection
+    client.rest_client.pool_manager = aiohttp.ClientSession(connector=connector, trust_env=bool(getproxies()))
+    return Kube(client)
 
 
 class Kube:
@@ -97,7 +100,6 @@ class Kube:
         raise ApiError(response.status, status.get("message", text), status.get("reason", ""))
 
     async def websocket(self, url: str, protocol: str, **query: object) -> aiohttp.ClientWebSocketResponse:
-        """After some other call, which has opened the client's session."""
         _, address, headers, *_ = await self._client.param_serialize(
             "GET", url, query_params=list(query.items()), auth_settings=["BearerToken"]
         )
@@ -120,7 +122,7 @@ class Kube:
     async def create(self, body: Object, **options: str) -> Object | None:
         """None if the name is taken. Strict, so that a mistyped field in a template is refused, not dropped."""
         try:
-            return await self.call("POST", path_of(body), body, **{"fieldValidation": "Strict", **options})
+            return await self.call("POST", path_of(body), body, fieldValidation="Strict", **options)
         except ApiError as error:
             if error.reason == "AlreadyExists":
                 return None

@@ -68,10 +68,24 @@ class Jobs:
             reconciler.close()
 
 
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf would copy every object at every event, for change handlers that we do not have."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # it would need the right to watch namespaces and CRDs
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.watching.server_timeout, settings.watching.client_timeout = 300, 310
     settings.watching.connect_timeout = 10
     settings.watching.chunk_size = 500

@@ -57,7 +57,7 @@ class Etcd:
             self._connection.request(method, f"/v2/keys{quote(key)}", urlencode(form) or None, headers)
             with self._connection.getresponse() as response:
                 body = response.read(2 * MAX_STATE_BYTES)
-        except (OSError, http.client.HTTPException) as error:
+        except (OSError, OverflowError, UnicodeError, http.client.HTTPException) as error:
             self._connection.close()
             why = getattr(error, "strerror", None) or str(error) or type(error).__name__
             message = f"etcd at {self._endpoint} does not answer ({why}). Start it, or correct rendezvous.endpoint"

@@ -69,7 +69,8 @@ class StockSide:
             problem = error.wait
         if problem and not (self.view and self.view.wait == problem):
             log.warning("%s", problem.message)
-        if not (problem or stored or self.view or self._backend.handler == "Etcd"):
+        # An empty c10d store says nothing about the handler. An etcd is in use from the start.
+        if not (problem or stored or self.view) and self._backend.handler == "C10d":
             return None
         return dataclasses.replace(self._keeper.view(problem), handler=self._backend.handler, notes=notes)
 
