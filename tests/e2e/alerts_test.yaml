@@ -1,7 +1,8 @@
 # Cases for promtool. Each alert fires when it should, and not before.
 rule_files: [../../charts/elasticjob/files/alerts.yaml]
 tests:
-- input_series:
+- interval: 1m
+  input_series:
   - {series: 'elasticjob_leader', values: 1x20 0x20}
   - {series: 'elasticjob_reconcile_errors_total', values: 0+60x40}
   - {series: 'elasticjob_condition{namespace="a", elasticjob="bad", condition="Failed", reason="Hang"}', values: _x10 1x30}

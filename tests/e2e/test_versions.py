@@ -50,9 +50,11 @@ def test_closure(new_job, cluster, version):
         "-c",
         f"case $POD in *-0) {first};; esac; {WAIT_FOR_GO}; exec {torchrun} {SCRIPT}",
     ]
-    job = new_job(rendezvous={"backend": "C10d"}, **settings).apply()
+    # The coordinator has the image's torch, whose store 2.1 cannot talk to. test_old_coordinator.py pairs 2.1 with 2.1.
+    backend, action = ("Managed", "KeptOpen") if version == "2.1" else ("C10d", "Reopened")
+    job = new_job(rendezvous={"backend": backend}, **settings).apply()
     last = wait_for(lambda: job.rendezvous.get("lastClosed"))
-    assert (last["by"], last["reason"], last["action"]) == (f"{job.name}-worker-0", "JoinTimeout", "Reopened")
+    assert (last["by"], last["reason"], last["action"]) == (f"{job.name}-worker-0", "JoinTimeout", action)
     (job.folder / "go").touch()
     job.trains(2)
     job.succeeds()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import functools
 import os
+import socket
 from typing import Any
 
 import torch
@@ -31,6 +32,9 @@ def take_over(launcher_module: Any) -> None:
             _configure(config, settings)
             if settings.backend == "Managed":
                 _supply_handler(config, settings)
+            if config.rdzv_backend != BACKEND:
+                # Torch 2.4 ignores local_addr, and names the master by a hostname that no peer can resolve.
+                socket.getfqdn = lambda name="": settings.address
             return launch_agent(config, *args, **kwargs)
 
     launcher_module.launch_agent = launch_in_job
