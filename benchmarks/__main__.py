@@ -14,7 +14,6 @@ BENCHMARKS = {
     "detection": detection.run,
     "false-removals": detection.false_removals,
     "watching": footprint.watching,
-    "operator": footprint.operator,
     "coordinator": footprint.coordinator,
     "conversion": conversion.run,
 }

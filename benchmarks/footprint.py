@@ -59,32 +59,6 @@ def watching(cluster, repeats):
     table(["Launcher", "Step: median (range)", "Against plain", "The agent's share of a core"], rows)
 
 
-def operator(cluster, repeats):
-    def memory(field):
-        return mebibytes(cluster.on_node(cluster.operator_pod(), "set -- $pids; cat /proc/$1/status"), field)
-
-    cluster.scale_operator(0)
-    cluster.scale_operator(2)
-    empty = memory("VmRSS")
-    idle = {"command": ["torchrun", "--no-python", "sleep", "infinity"]}
-    jobs = [Job(cluster, f"idle-{number}", replicas=1, container=idle) for number in range(20)]
-    with running(*jobs):
-        for job in jobs:
-            job.reaches("Running", seconds=300)
-        time.sleep(10)  # for the kubelets' last reports
-        writes, cpu = cluster.writes(), cpu_seconds(cluster, cluster.operator_pod())
-        time.sleep(60)
-        share = (cpu_seconds(cluster, cluster.operator_pod()) - cpu) / 60
-        peak = memory("VmHWM")
-        row = [
-            f"{empty:.0f} MiB",
-            f"{peak:.0f} MiB, {peak / empty:.2f}x",
-            int(cluster.writes() - writes),
-            f"{share:.1%}",
-        ]
-    table(["No jobs", "Peak with 20 running jobs", "API writes in 60 s at rest", "Share of a core at rest"], [row])
-
-
 def coordinator(cluster, repeats):
     """The real coordinator on loopback. In each round, the oldest of 8 simulated agents gives way to a new one."""
     with running_coordinator() as (process, port):
