@@ -73,8 +73,8 @@ class Operator:
                 self._write(lambda name: world.pods[name].show(being_stopped=True), pod.name)
         if plan.create_coordinator is not None:
             self._write(world.create, "coordinator", plan.create_coordinator)
-        for index in plan.create_workers:
-            self._write(world.create, "worker", index)
+        for index, role in plan.create_workers.items():
+            self._write(world.create, role, index)
 
     def _tell(self, plan):
         pod = plan.coordinator

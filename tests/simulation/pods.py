@@ -53,8 +53,8 @@ class SimulatedPod:
 
 
 class Coordinator(SimulatedPod):
-    def __init__(self, world, name, index):
-        super().__init__(world, name, "coordinator", index)
+    def __init__(self, world, name, role, index):
+        super().__init__(world, name, role, index)
         self.keeper = Keeper(world.EPOCH, self.starts_at)
         self.connections = {}
 
@@ -92,8 +92,8 @@ class Coordinator(SimulatedPod):
 
 
 class Worker(SimulatedPod):
-    def __init__(self, world, name, index):
-        super().__init__(world, name, "worker", index)
+    def __init__(self, world, name, role, index):
+        super().__init__(world, name, role, index)
         self.skew = world.random.uniform(-1e5, 1e5)
         self.state = AgentState(name, procs=1 + index % 3, master_port=1)
         self.orders = Orders()

@@ -4,7 +4,7 @@ import dataclasses
 import random
 from datetime import UTC, datetime, timedelta
 
-from elasticjob_operator.api import names
+from elasticjob_operator.api import names, spec
 from tests.simulation.operator import Operator
 from tests.simulation.pods import Coordinator, Worker
 from tests.support.objects import make_job
@@ -46,6 +46,8 @@ class World:
         self.job.spec.resize.drain_seconds = 10
         if self.drains and seed % 2:
             self.job.spec.resize.allowed_sizes = [1, 2, 4]
+        if seed % 13 in (2, 4, 6):
+            self.job.spec.groups = [spec.Group(name="lead", replicas=1 + seed // 13 % 2)]
         self.pods, self.groups, self.seen_names = {}, {}, set()
         self.own_faults = set()  # each a group, or a pod that had none
         self.story = []
@@ -55,8 +57,12 @@ class World:
     def time(self):
         return datetime.fromtimestamp(self.EPOCH + self.now, UTC)
 
-    def workers(self):
-        return [pod for pod in self.pods.values() if isinstance(pod, Worker)]
+    def workers(self, role=None):
+        return [pod for pod in self.pods.values() if isinstance(pod, Worker) and role in (None, pod.shown.role)]
+
+    @property
+    def leads(self):
+        return self.job.spec.group_sizes.get("lead", 0)
 
     def group_of(self, seat):
         return self.groups.setdefault((seat.round, seat.pods, seat.master_address, seat.master_port), Group(seat.pods))
@@ -76,9 +82,9 @@ class World:
         assert status.phase != "Failed", "the job failed"
         if status.phase == "Succeeded":
             assert any(len(group.finished) == group.size for group in self.groups.values()), "a false success"
-        self.seen_names |= {
-            names.pod(self.job.name, names.WORKER, index) for index in before.ledger.unborn - status.ledger.unborn
-        }
+        roles = {index: role for role, indexes in before.ledger.groups.items() for index in indexes}
+        for index in before.ledger.unborn - status.ledger.unborn:
+            self.seen_names.add(names.pod(self.job.name, roles.get(index, names.WORKER), index))
         self.job = self.job.model_copy(update={"status": status})
 
     def create(self, role, index):
@@ -86,12 +92,12 @@ class World:
         if name in self.pods:
             return
         assert name not in self.seen_names, "a name was used again"
-        self.pods[name] = (Worker if role == "worker" else Coordinator)(self, name, index)
+        self.pods[name] = (Coordinator if role == names.COORDINATOR else Worker)(self, name, role, index)
         cached = self.operator.snapshots[0][2]
-        live = [pod for pod in self.workers() if pod.shown.may_run and not pod.shown.deleted_by]
+        live = [pod for pod in self.workers(role) if pod.shown.may_run and not pod.shown.deleted_by]
         # One that was retired before the cache showed it is deleted as soon as it does.
         counted = [pod for pod in live if pod.name in cached or pod.name not in self.seen_names]
-        assert len(counted) <= self.job.status.ledger.replicas or role != "worker", "a pod was doubled"
+        assert len(counted) <= self.job.spec.group_sizes.get(role, self.job.status.ledger.replicas), "a pod was doubled"
 
     def delete(self, name):
         if name in self.pods and not self.pods[name].shown.deleted_by:
@@ -109,6 +115,9 @@ class World:
         self.operator.step()
         training = self.training()
         assert len(training) <= 1, "two worlds"
+        for pod in self.workers():
+            if pod.group:
+                assert (pod.state.seat.index < self.leads) == (pod.shown.role == "lead"), "a group lost the first ranks"
         for group in training:
             group.is_done = self.work_is_done
 
@@ -143,8 +152,8 @@ class World:
 
     def is_settled(self):
         status, replicas = self.job.status, self.job.spec.replicas
-        size = self.job.spec.fit(replicas)
-        training = [group.size for group in self.training()] == [size] and len(self.workers()) == replicas
+        size, pods = self.leads + self.job.spec.fit(replicas), self.leads + replicas
+        training = [group.size for group in self.training()] == [size] and len(self.workers()) == pods
         return training and status.phase == "Running" and len(status.rendezvous.members) == size
 
     # Faults

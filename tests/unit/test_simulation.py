@@ -22,3 +22,11 @@ def test_the_simulation_would_notice_a_second_world(monkeypatch):
     with pytest.raises(AssertionError, match="two worlds"):
         for seed in range(660, 2000):
             check(seed)
+
+
+def test_the_simulation_would_notice_a_group_out_of_place(monkeypatch):
+    line_up = rounds._line_up
+    monkeypatch.setattr(rounds, "_line_up", lambda intent, pods: sorted(line_up(intent, pods), key=pods.index))
+    with pytest.raises(AssertionError, match="a group lost the first ranks"):
+        for seed in range(2, 2000, 13):
+            check(seed)
