@@ -1,14 +1,18 @@
 """What can be told about a container's launcher from the words of its command."""
 
-import re
+from __future__ import annotations
 
-from elasticjob_operator.api.template import Container
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the converter uses this module too, and starts faster without pydantic
+    from elasticjob_operator.api.template import Container
 
 _LAUNCHER = re.compile(r"\btorchrun\b|\btorch\.distributed\.(run|launch)\b")
 _SCRIPT = re.compile(r"\.(py|sh)\b|\s(-m|--module|--no[-_]python)\s+[^-\s]")
 _FLAG = re.compile(r"(?<!\S)--(standalone|nnodes|rdzv[-_](endpoint|backend|id))(?=[=\s]|$)")
 _NPROC = re.compile(r"(?<!\S)--nproc[-_]per[-_]node[=\s]+(\d{1,9})(?!\S)")
-_HOOK_BREAKER = re.compile(r"PYTHONPATH=(?!\S*\$\{?PYTHONPATH)|unset PYTHONPATH|\benv -i\b|python[\d.]* -[IE]\b")
+_HOOK_BREAKER = re.compile(r"PYTHONPATH=(?!\S{0,4096}\$\{?PYTHONPATH)|unset PYTHONPATH|\benv -i\b|python[\d.]* -[IE]\b")
 
 
 def _words(container: Container) -> str:
@@ -40,5 +44,9 @@ def nproc_flag(container: Container) -> int | None:
     return int(flag[1]) if flag else None
 
 
+def drops_hook(words: str) -> bool:
+    return bool(_HOOK_BREAKER.search(words))
+
+
 def hook_can_load(container: Container, launcher: str) -> bool:
-    return launcher == "Operator" or (bool(container.command) and not _HOOK_BREAKER.search(_words(container)))
+    return launcher == "Operator" or (bool(container.command) and not drops_hook(_words(container)))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from elasticjob_operator.api.command import drops_hook
 from elasticjob_operator.conversion.findings import Object
 
 # Words are joined by a character that none can hold, so one pattern reads both a list of words and a shell line.
@@ -18,9 +19,6 @@ _OPTION = re.compile(rf"{_GAP}--?([a-z][\w-]*+)(?:(?:=|{_GAP}(?!-))({_VALUE}))?"
 _PYTHON = re.compile(rf"{_START}python[0-9.]*{_END}|^\0[^\0\s]*\.py(\0|$)")
 _SHELL_FILE = re.compile(r"\.(ba)?sh\b")
 _SOURCED_FILE = re.compile(r"(?<![^\s\0;&])(source|\.) +[^\s\0]+")
-_HOOK_BREAKER = re.compile(
-    r"PYTHONPATH=(?![^\s\0]{0,4096}\$\{?PYTHONPATH)|unset PYTHONPATH|\benv[ \0]-i\b|python[\d.]*[ \0]-[IE]\b"
-)
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def is_plain_python(container: Object) -> bool:
 
 
 def hook_can_load(container: Object) -> bool:
-    return "command" in container and not _HOOK_BREAKER.search(line(container))
+    return "command" in container and not drops_hook(line(container).replace(_BREAK, " "))
 
 
 def torchrun_flags(container: Object) -> list[Flag]:
