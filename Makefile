@@ -81,7 +81,7 @@ simulate: $(VENV) ## Check 10,000 simulated histories
 
 $(VENV): pyproject.toml requirements/dev.txt requirements/torch.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -qq --no-deps --requirement requirements/dev.txt
+	$(BIN)/pip install -qq --no-deps --no-compile --requirement requirements/dev.txt
 	scripts/pip-torch $(BIN)/python install
 	$(BIN)/pip install -qq --no-deps --editable .
 	$(BIN)/pip check

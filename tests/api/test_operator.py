@@ -37,7 +37,8 @@ def test_f13_what_keeps_pods_from_starting_is_shown(new_job, cluster, namespace)
 
 
 def test_a_coordinator_that_cannot_start_is_shown(new_job):
-    job = new_job(pod=NOWHERE, rendezvous={"coordinator": {"image": "localhost/elasticjob-operator:dev"}}).apply()
+    without_torch = {"image": "localhost/elasticjob-operator:dev"}
+    job = new_job(pod=NOWHERE, rendezvous={"backend": "C10d", "coordinator": without_torch}).apply()
     assert "No module named 'torch'" in job.event("CoordinatorFailed")["message"]
 
 

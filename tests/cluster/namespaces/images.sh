@@ -8,9 +8,9 @@ bud() {
   local name=$1 tag=localhost/$1:dev; shift
   buildah_ bud --isolation chroot --pull-never --layers -t "$tag" "$@" &>"$IMAGES/$name.log" ||
     die "$(tail -n 30 "$IMAGES/$name.log")"
-  rm -f "$IMAGES/partial.tar"
-  buildah_ push -q "$tag" "docker-archive:$IMAGES/partial.tar:$tag"
-  mv "$IMAGES/partial.tar" "$IMAGES/$name.tar"
+  rm -f "$IMAGES/$name.partial"
+  buildah_ push -q "$tag" "docker-archive:$IMAGES/$name.partial:$tag"
+  mv "$IMAGES/$name.partial" "$IMAGES/$name.tar"
 }
 
 # from_rootfs NAME CMD, from $IMAGES/context/rootfs.tar
@@ -40,11 +40,10 @@ build_base_image() {
 }
 
 build_image() {
-  local python=$ROOT/.venv/bin/python
-  build_base_image
-  "$python" -m pip wheel --wheel-dir "$IMAGES/wheels" -qq --no-deps setuptools --requirement "$ROOT/requirements/$1.txt"
-  [ "$1" != worker ] || "$ROOT/scripts/pip-torch" "$python" download --dest "$IMAGES/wheels"
-  bud "elasticjob-$1" --volume "$IMAGES/wheels:/wheels:ro" --build-arg BASE=localhost/base:dev \
+  local python=$ROOT/.venv/bin/python wheels=$IMAGES/wheels/$1
+  "$python" -m pip wheel --wheel-dir "$wheels" -qq --no-deps setuptools --requirement "$ROOT/requirements/$1.txt"
+  [ "$1" != worker ] || "$ROOT/scripts/pip-torch" "$python" download --dest "$wheels"
+  bud "elasticjob-$1" --volume "$wheels:/wheels:ro" --build-arg BASE=localhost/base:dev \
     --build-arg PIP_NO_INDEX=1 --build-arg PIP_FIND_LINKS=/wheels -f "$ROOT/images/$1/Dockerfile" "$ROOT"
 }
 

@@ -70,6 +70,7 @@ kubeadm_phase() {
 
 start() {
   build_pause_image
+  build_base_image
   make_cgroups
   make_network
   kubeadm_phase certs all --service-cidr 10.96.0.0/16
