@@ -17,7 +17,7 @@ help: ## List the targets
 demo: cluster-up ## Train, grow, heal and shrink a job on the test cluster
 	$(CLUSTER)/run examples/digits/demo.sh
 
-test: quick test-cluster ## Lint, types and every test tier
+test: quick test-cluster ## Lint, types, and the unit and cluster tests, but for the thorough ones
 
 quick: lint test-unit ## The tier that needs no cluster
 

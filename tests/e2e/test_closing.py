@@ -102,7 +102,7 @@ def test_c5_a_job_made_again_meets_nothing_old(new_job):
         old.kubectl("patch", "pod", lingerer, "--type=merge", "-p", '{"metadata":{"finalizers":null}}')
 
 
-@pytest.mark.parametrize("backend", ["C10d", "Managed"])
+@pytest.mark.parametrize("backend", [pytest.param("C10d", marks=pytest.mark.thorough), "Managed"])
 def test_a_worker_arrives_after_the_end(new_job, backend):
     # The second worker ignores our request to stop, and so gets as far as the closed rendezvous.
     late = f"trap '' TERM; {WAIT_FOR_GO}; torchrun {SCRIPT}; echo done: $?; exit"

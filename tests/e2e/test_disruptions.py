@@ -55,6 +55,7 @@ def test_f2_eviction_and_kubelet_rejection(new_job, cluster):
     rejected.assert_free()
 
 
+@pytest.mark.thorough
 def test_f2_preemption(new_job, cluster):
     job = new_job(minReplicas=1, container=ONE_POD_PER_NODE).apply()
     survivor, victim = job.trains(2)
@@ -130,6 +131,7 @@ def test_a_stock_member_that_stays_frozen_is_replaced(new_job):
     job.assert_free(survivor)
 
 
+@pytest.mark.thorough
 def test_f8_the_operator_is_away(new_job, cluster):
     job = new_job(replicas=3, minReplicas=1).apply()
     first, second, third = job.trains(3)
@@ -209,6 +211,7 @@ def test_f12_a_whole_round_is_cut_off(new_job, cluster):
     job.assert_free(*members)
 
 
+@pytest.mark.thorough
 def test_s6_two_pods_cannot_reach_each_other(new_job, cluster):
     job = new_job(replicas=3, container=ONE_POD_PER_NODE).apply()
     first, second, third = job.trains(3)

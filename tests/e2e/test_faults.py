@@ -38,7 +38,9 @@ def test_f4_the_first_rank_is_blamed_once(new_job):
     assert job.status["lastFailure"] == last
 
 
-@pytest.mark.parametrize("flag", ["--monitor-interval=5", "--tee=3", "--run-path"])
+@pytest.mark.parametrize(
+    "flag", ["--monitor-interval=5", "--tee=3", pytest.param("--run-path", marks=pytest.mark.thorough)]
+)
 def test_the_error_is_found_and_the_log_is_whole(new_job, flag):
     # With --run-path, Python does not look beside the script for its imports.
     container = {"command": ["torchrun", flag, SCRIPT], "env": [{"name": "PYTHONPATH", "value": "/job"}]}
@@ -51,6 +53,7 @@ def test_the_error_is_found_and_the_log_is_whole(new_job, flag):
     assert re.findall(r"^<(\d+)>$", log, re.MULTILINE) == list(map(str, range(20_000)))
 
 
+@pytest.mark.thorough
 def test_f5_a_signal_again_and_again(new_job):
     job = new_job(failurePolicy={"maxRestarts": 2})
     job.order(1, "os.kill(os.getpid(), 11)", always=True)
@@ -73,6 +76,7 @@ def test_f5_out_of_memory(new_job):
     assert (failure(job)["reason"], job.status["restarts"]) == ("OutOfMemory", 1)
 
 
+@pytest.mark.thorough
 def test_f6_slow_noticers_enter_together(new_job):
     job = new_job(replicas=3, minReplicas=1).apply()
     pods = job.trains(3)
@@ -183,7 +187,7 @@ def test_s5_a_hang_names_the_odd_rank(new_job, stuck):
     assert job.status["restarts"] == 1
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["newest", "oldest"])
+@pytest.mark.parametrize("old", [False, pytest.param(True, marks=pytest.mark.thorough)], ids=["newest", "oldest"])
 def test_a_slow_quiet_script_is_left_alone(new_job, cluster, old):
     job = new_job(**(other_torch(cluster, "2.1") if old else {})).apply()
     job.trains(2)

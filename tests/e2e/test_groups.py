@@ -29,6 +29,7 @@ def test_s4_pods_of_three_and_two_learn_what_one_process_does(new_job, cluster, 
     torch.testing.assert_close(five["model"], one["model"], rtol=0, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_groups_pod_is_needed_and_takes_rank_zero_back_in_place(new_job):
     job = new_job("roles", replicas=1, minReplicas=1, groups=[{"name": "lead"}], **library("InPlace")).apply()
     assert job.trains(2) == ["roles-lead-0", "roles-worker-1"]

@@ -19,6 +19,7 @@ def test_the_plain_manifest_is_the_charts(cluster):
     assert run(ROOT / "scripts/render-manifest").stdout == MANIFEST.read_text(), "run make generate"
 
 
+@pytest.mark.thorough
 def test_jobs_outlive_an_uninstall(new_job, cluster, values):
     job = new_job(minReplicas=1).apply()
     members = job.trains(2)

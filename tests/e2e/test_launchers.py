@@ -82,7 +82,11 @@ def test_lightning_is_told_what_to_change_and_then_forms_one_world(new_job):
 
 
 @pytest.mark.parametrize(
-    ("launcher", "fix"), [("InCommand", "Set launcher: Operator"), ("Operator", "Use the MASTER_ADDR")]
+    ("launcher", "fix"),
+    [
+        ("InCommand", "Set launcher: Operator"),
+        pytest.param("Operator", "Use the MASTER_ADDR", marks=pytest.mark.thorough),
+    ],
 )
 def test_a_script_that_spawns_a_world_of_its_own(new_job, launcher, fix):
     job = with_script(new_job, SPAWN_ON_LOCALHOST, ["python"], launcher=launcher)

@@ -137,6 +137,7 @@ def test_a_spare_takes_a_lost_members_place(new_job):
     assert_no_step_was_lost_or_repeated(job)
 
 
+@pytest.mark.thorough
 def test_survivors_below_the_minimum_save_what_they_hold(new_job):
     job = new_job(**library("InPlace")).apply()
     first, second = job.trains(2)
@@ -146,7 +147,11 @@ def test_survivors_below_the_minimum_save_what_they_hold(new_job):
     assert saved["step"] == min(line["step"] for line in job.lines("step", pod=second, rank=0)) - 1
 
 
-@pytest.mark.parametrize("command", [["/job/steps.py"], ["/job/learn.py", "--ddp"]], ids=["no-library", "own-group"])
+@pytest.mark.parametrize(
+    "command",
+    [["/job/steps.py"], pytest.param(["/job/learn.py", "--ddp"], marks=pytest.mark.thorough)],
+    ids=["no-library", "own-group"],
+)
 def test_in_place_restarts_a_script_that_cannot(new_job, command):
     settings = merged(library("InPlace"), {"container": {"command": ["torchrun", *command]}})
     job = new_job(minReplicas=1, **settings).apply()

@@ -67,7 +67,7 @@ def test_m3_a_survivor_takes_rank_zero(new_job):
     job.assert_free(*survivors)
 
 
-@pytest.mark.parametrize("policy", ["Always", "Never"])
+@pytest.mark.parametrize("policy", ["Always", pytest.param("Never", marks=pytest.mark.thorough)])
 def test_m4_a_worker_that_returns(new_job, policy):
     job = new_job(minReplicas=1, rejoin={"policy": policy}).apply()
     stayer, traveller = job.trains(2)
@@ -96,6 +96,7 @@ def test_policy_never_fails_below_the_minimum(new_job):
     assert '"event": "step"' in job.logs(survivor)
 
 
+@pytest.mark.thorough
 def test_m5_newcomers_enter_together(new_job):
     job = new_job(replicas=4, minReplicas=2, container=by_worker({5: WAIT_FOR_GO}))
     job.apply(rejoin={"settleSeconds": 120})
@@ -161,6 +162,7 @@ def test_m9_hostnames_need_not_resolve(new_job):
     job.succeeds()
 
 
+@pytest.mark.thorough
 def test_cooldown_keeps_newcomers_waiting(new_job):
     job = new_job(replicas=1, minReplicas=1, rejoin={"cooldownSeconds": 3600}).apply()
     job.trains(1)

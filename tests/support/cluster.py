@@ -8,12 +8,17 @@ from pathlib import Path
 
 import requests
 from kubernetes import client, config
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 OPERATOR_NAMESPACE = "elasticjob-system"
 WORKER_IMAGE = "localhost/elasticjob-worker:dev"
+OPERATOR_WRITES = {
+    *("pods", "services", "configmaps", "secrets", "events", "networking.k8s.io/networkpolicies"),
+    *("elasticjob.dev/elasticjobs", "elasticjob.dev/elasticjobs/status"),
+}
 
 
 def run(*command, stdin=None, check=True):
@@ -71,10 +76,15 @@ class Cluster:
         return lease and self.operator_pods().get(lease["spec"].get("holderIdentity"))
 
     def writes(self):
-        """How many requests to write any of the kinds that the operator may write the API server has served."""
-        kinds = "elasticjobs|pods|services|configmaps|secrets|events|networkpolicies"
-        counter = rf'^apiserver_request_total.*,resource="(?:{kinds})".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".* (\S+)$'
-        return sum(map(float, re.findall(counter, self.request("GET", "/metrics").text, re.MULTILINE)))
+        """How many writes the API server has served, for any client, of the sorts that the operator has rights to."""
+        lines = re.findall(r"^apiserver_request_total\{.*\n", self.request("GET", "/metrics").text, re.MULTILINE)
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families("".join(lines))
+            for sample in family.samples
+            if sample.labels["verb"] in ("POST", "PUT", "PATCH", "APPLY", "DELETE")
+            if "/".join(filter(None, map(sample.labels.get, ("group", "resource", "subresource")))) in OPERATOR_WRITES
+        )
 
     def scale_operator(self, replicas):
         self.kubectl("-n", OPERATOR_NAMESPACE, "scale", "deployment/elasticjob-operator", f"--replicas={replicas}")

@@ -1,5 +1,6 @@
 """An ElasticJob on the test cluster that runs tests/scripts/steps.py, unless it is told otherwise."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -7,6 +8,7 @@ import math
 import shutil
 import uuid
 
+import requests
 import yaml
 
 from tests.support.cluster import ROOT, WORKER_IMAGE
@@ -186,8 +188,9 @@ class Job(Script):
         return next((c for c in self.status.get("conditions", []) if c["type"] == kind), {})
 
     def assert_alive(self):
-        body = self.get()
-        assert not body or body.get("status", {}).get("phase") != "Failed", self.condition("Failed")["message"]
+        with contextlib.suppress(requests.ConnectionError):  # jobs train on while the API server is away
+            status = (self.get() or {}).get("status", {})
+            assert status.get("phase") != "Failed", self.condition("Failed")["message"]
 
     def reaches(self, kind, status="True", seconds=90, **fields):
         def condition():
