@@ -15,38 +15,64 @@ from tests.support.waiting import wait_for
 UNTHROTTLED = "--kube-api-qps=10000", "--kube-api-burst=10000"
 
 
-def create(cluster, job, size, replace=False):
-    """Seconds to make the pods; then to delete nine in ten, and from the start of that until all are back."""
+@contextlib.contextmanager
+def created(cluster, job, size):
+    """Gives the seconds that it took, and the watch that timed it."""
     with contextlib.closing(parked.Births(cluster)) as births:
         began = time.monotonic()
         with parked.applied(cluster, job):
-            seconds = [births.time_of(size) - began]
-            if replace:
-                url = f"/apis/elasticjob.dev/v1alpha1/namespaces/default/elasticjobs/{job['metadata']['name']}"
-                wait_for(lambda: cluster.get(url)["status"]["replicas"] == size)
-                kept = parked.names(cluster)[: size // 10]
-                began = time.monotonic()
-                parked.delete_all_but(cluster, kept)
-                seconds += [time.monotonic() - began, births.time_of(2 * size - len(kept)) - began]
-            return seconds
+            yield births.time_of(size) - began, births
 
 
-def job_controller(cluster, sizes, *flags):
+def replace(cluster, job, size, births, at_once):
+    """Seconds from the deletion of nine pods in ten until all are back.
+
+    The API server deletes them one by one. For the operator to meet the whole loss at once, it is frozen meanwhile.
+    """
+    url = f"/apis/elasticjob.dev/v1alpha1/namespaces/default/elasticjobs/{job['metadata']['name']}"
+    wait_for(lambda: cluster.get(url)["status"]["replicas"] == size)
+    kept, leader, before = parked.names(cluster)[: size // 10], cluster.operator_pod(), len(births.times)
+    if at_once:
+        cluster.signal(leader, "STOP")
+    try:
+        parked.delete_all_but(cluster, kept)
+    finally:
+        began = time.monotonic()
+        if at_once:
+            cluster.signal(leader, "CONT")
+    return births.time_of(before + size - len(kept)) - began
+
+
+def job_controller(cluster, size, wired=False):
+    with created(cluster, parked.batch_job(f"batch-{size}", size, wired), size) as (seconds, _):
+        return seconds
+
+
+def set_controller_flags(cluster, *flags):
     cluster.ctl("restart-controllers", *flags)
-    create(cluster, parked.batch_job("warm-up", 1), 1)
-    return [create(cluster, parked.batch_job(f"batch-{size}", size), size)[0] for size in sizes]
+    job_controller(cluster, 1)
 
 
 def run(cluster, sizes):
-    unthrottled = job_controller(cluster, sizes, *UNTHROTTLED)
-    default = job_controller(cluster, sizes)
-    rows = []
-    for size, slow, fast in zip(sizes, default, unthrottled, strict=True):
-        ours, deleting, replacing = create(cluster, parked.elastic_job(f"large-{size}", size), size, replace=True)
-        baselines = [f"{seconds:.1f} s, {seconds / ours:.2f}x" for seconds in (slow, fast)]
-        rows.append([size, f"{ours:.1f} s", *baselines, f"{deleting:.1f} s", f"{replacing - deleting:.1f} s"])
-    header = ["Pods", "We create", "Job controller", "Unthrottled", "Deleting 90%", "All back, after that"]
-    table(header, rows)
+    set_controller_flags(cluster, *UNTHROTTLED)
+    unthrottled = {size: [job_controller(cluster, size, wired) for wired in (False, True)] for size in sizes}
+    set_controller_flags(cluster)
+    creating, replacing = [], []
+    for size in sizes:
+        baselines = [job_controller(cluster, size), *unthrottled[size]]
+        job = parked.elastic_job(f"large-{size}", size)
+        with created(cluster, job, size) as (ours, births):
+            replaced = [replace(cluster, job, size, births, at_once) for at_once in (True, False)]
+        for rows, others in ((creating, baselines), (replacing, replaced)):
+            rows.append([size, f"{ours:.1f} s", *(f"{seconds:.1f} s, {seconds / ours:.2f}x" for seconds in others)])
+    table(["Pods", "We create", "Job controller", "Unthrottled", "Unthrottled, with our pods"], creating)
+    table(["Pods", "We create", "90% back: met at once", "Met as they go"], replacing)
+
+
+def churn(cluster, size):
+    job = parked.elastic_job(f"churning-{size}", size)
+    with created(cluster, job, size) as (_, births):
+        replace(cluster, job, size, births, at_once=False)
 
 
 def resize_times(job, sizes, until):
@@ -73,10 +99,9 @@ def neighbour(cluster, sizes):
         small.trains(2)
         alone = statistics.median(resize_times(small, turns, lambda times: len(times) == 20))
         for size in sizes:
-            job = parked.elastic_job(f"churning-{size}", size)
-            churn = threading.Thread(target=create, args=[cluster, job, size, True])
-            churn.start()
-            beside = resize_times(small, turns, lambda times, churn=churn: not churn.is_alive())
+            large = threading.Thread(target=churn, args=[cluster, size])
+            large.start()
+            beside = resize_times(small, turns, lambda times, large=large: not large.is_alive())
             median = statistics.median(beside)
             rows.append(
                 [size, f"{alone:.2f} s", f"{median:.2f} s ({max(beside):.2f})", f"{median / alone:.2f}x", len(beside)]

@@ -4,7 +4,10 @@ import contextlib
 import json
 import threading
 import time
+import uuid
 
+from elasticjob_operator.api.job import Job
+from elasticjob_operator.resources.worker import worker_pod
 from tests.support.job import manifest
 from tests.support.waiting import wait_for
 
@@ -20,8 +23,13 @@ def elastic_job(name, replicas, **spec):
     return job
 
 
-def batch_job(name, replicas):
-    template = elastic_job(name, replicas)["spec"]["template"]
+def batch_job(name, replicas, wired=False):
+    """With the user's template, or with the whole pod that we would make of it."""
+    ours = elastic_job(name, replicas)
+    template = ours["spec"]["template"]
+    if wired:
+        ours["metadata"]["uid"] = str(uuid.uuid4())
+        template["spec"] = worker_pod(Job.model_validate(ours), 0, [])["spec"]
     template["spec"]["restartPolicy"] = "Never"
     spec = {"parallelism": replicas, "backoffLimit": 10**6, "template": template}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "namespace": "default"}, "spec": spec}
@@ -63,22 +71,25 @@ class Births:
     """When each pod was first seen, through a watch."""
 
     def __init__(self, cluster):
-        self.times = []
-        options = {"params": {"labelSelector": LABEL, "watch": 1}, "headers": {"Accept": _ONLY_METADATA.format("")}}
-        response = cluster.request("GET", PODS, stream=True, timeout=3600, **options)
-        threading.Thread(target=self._watch, args=[response], daemon=True).start()
+        self.times, self._closed = [], False
+        version = cluster.get(PODS, limit=1)["metadata"]["resourceVersion"]
+        threading.Thread(target=self._watch, args=[cluster, version], daemon=True).start()
 
-    def _watch(self, response):
-        for line in response.iter_lines(chunk_size=None):
-            if self.times is None:
-                return response.close()
-            if json.loads(line)["type"] == "ADDED":
-                self.times.append(time.monotonic())
-        return None
+    def _watch(self, cluster, version):
+        headers = {"Accept": _ONLY_METADATA.format("")}
+        while not self._closed:  # the API server ends a watch that falls behind in a burst
+            query = {"labelSelector": LABEL, "watch": 1, "resourceVersion": version}
+            with cluster.request("GET", PODS, params=query, headers=headers, stream=True, timeout=3600) as response:
+                for event in map(json.loads, response.iter_lines(chunk_size=None)):
+                    if self._closed:
+                        return
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] == "ADDED":
+                        self.times.append(time.monotonic())
 
     def time_of(self, number):
-        wait_for(lambda: len(self.times) >= number, f"{number} pods", seconds=600)
+        wait_for(lambda: len(self.times) >= number, f"{number} pods", seconds=180)
         return self.times[number - 1]
 
     def close(self):
-        self.times = None
+        self._closed = True
