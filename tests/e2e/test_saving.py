@@ -41,6 +41,16 @@ def test_a_script_is_not_stopped_while_it_saves(new_job):
     job.assert_free(members[1])
 
 
+@pytest.mark.thorough
+def test_a_deleted_pod_that_is_late_with_its_own_save_is_named(new_job):
+    job = new_job(resize={"drainSeconds": 2}, **WATCHED).apply()
+    first, _ = job.trains(2)
+    job.order(0, SAVE)
+    wait_for(lambda: job.lines("saving"))
+    job.delete_pod(first)
+    assert first in job.event("DrainTimedOut")["message"]
+
+
 def test_drain_and_stop_grace_are_bounded(new_job):
     job = new_job(resize={"drainSeconds": 2, "stopGraceSeconds": 7}, **WATCHED).apply()
     job.trains(2)

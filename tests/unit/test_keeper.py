@@ -213,6 +213,14 @@ def test_a_drain_ends_at_its_deadline_and_says_who_was_late():
     assert "while b, c still" in view.notes[0].message
 
 
+def test_a_drain_is_late_even_if_a_member_leaves_at_its_deadline():
+    job = holding()
+    job.run(19.5)
+    job.now += 0.9
+    job.report("c", phase=Phase.LEAVING)
+    assert [note.reason for note in job.run(0.1).notes] == ["DrainTimedOut"]
+
+
 def test_a_loss_ends_a_drain_at_once():
     job = holding()
     job.run(1)

@@ -23,6 +23,7 @@ from elasticjob.torch_internals import TorchAgent
 BACKEND = "elasticjob"
 _POLL_SECONDS = 0.1
 _UNORDERED_STOP_SECONDS = 5.0  # after a failure, when no coordinator says to stop
+_DRAIN_SLACK_SECONDS = 1.0  # so that the coordinator, which says who was late, is the one to end a drain
 _NEW_ROUND = {
     name: getattr(AgentState("", 0), name)
     for name in ("failure", "stacks", "unreachable", "trained", "resumed", "holds_work", "paused")
@@ -157,7 +158,7 @@ class ManagedHandler(RendezvousHandler):
 
     def _drains_before_leaving(self, group: Group) -> bool:
         """It stays until the coordinator ends the round, since the others may need it to finish their save."""
-        in_time = self._is_asked_to_leave() and time.monotonic() < self._leave_by
+        in_time = self._is_asked_to_leave() and time.monotonic() < self._leave_by + _DRAIN_SLACK_SECONDS
         return in_time and group.can_drain() and (self._link.is_connected or group.holds_work())
 
     def _exit_if_told(self) -> None:

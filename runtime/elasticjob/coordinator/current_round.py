@@ -90,6 +90,8 @@ class Round:
                 self.finished[pod] = peer.state.trained
         if self.has_succeeded:
             return
+        if self.is_running and self.drain_began is not None and now >= self.drain_began + intent.drain_seconds:
+            self.drain(intent, peers, now)  # first, since a member that has stopped waiting would look like a loss
         failures = {pod: peer.state.failure for pod, peer in seated.items() if peer.state.failure}
         paused = any(peer.state.paused for peer in seated.values())
         leavers = self._leavers(intent, seated) if self.is_running else set()
