@@ -35,7 +35,7 @@ test-cluster: cluster-up
 	$(CLUSTER)/debian-program etcd-server prometheus
 	$(CLUSTER)/run $(PYTEST) --durations 10 -m '$(MARKS)' tests/api tests/e2e
 
-test-thorough: cluster-up ## The slowest cluster tests, which `make test` leaves out
+test-thorough: cluster-up ## The cluster tests that `make test` has no time for
 	$(CLUSTER)/other-torch 2.6
 	$(CLUSTER)/released-operator
 	$(CLUSTER)/model

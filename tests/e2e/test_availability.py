@@ -60,6 +60,7 @@ def test_an_upgrade_from_the_last_release_leaves_training_alone(new_job, cluster
     job.succeeds()
 
 
+@pytest.mark.thorough
 def test_the_wheels_operator_runs_a_job_from_a_laptop(new_job, cluster, installed_wheel, tmp_path):
     cluster.scale_operator(0)
     log, env = tmp_path / "log", os.environ | {"ELASTICJOB_KEY": "of the laptop"}

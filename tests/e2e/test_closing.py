@@ -85,6 +85,7 @@ def test_c4_on_closed_fail(new_job):
     assert "RendezvousTimeoutError" in job.logs(last["by"])
 
 
+@pytest.mark.thorough
 def test_c5_a_job_made_again_meets_nothing_old(new_job):
     old = new_job("again").apply()
     old_members = old.trains(2)

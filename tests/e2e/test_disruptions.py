@@ -36,6 +36,7 @@ def test_f1_a_node_dies(new_job, cluster, kill_node):
     job.assert_free(*survivors)
 
 
+@pytest.mark.thorough
 def test_f2_eviction_and_kubelet_rejection(new_job, cluster):
     job = new_job(minReplicas=1)
     survivor, evicted = job.apply().trains(2)
@@ -169,6 +170,7 @@ def test_the_api_server_is_away(new_job, cluster):
     job.assert_free(*survivors)
 
 
+@pytest.mark.thorough
 def test_f9_a_second_loss_while_a_round_forms(new_job, cluster):
     job = new_job(replicas=3, minReplicas=1, rejoin={"policy": "Never"}).apply()
     first, second, survivor = job.trains(3)
@@ -194,6 +196,7 @@ def test_f10_a_long_grace_period_is_the_scripts(new_job):
     job.assert_free()
 
 
+@pytest.mark.thorough
 def test_f12_a_whole_round_is_cut_off(new_job, cluster):
     job = new_job(minReplicas=1, rendezvous={"heartbeatTimeoutSeconds": 2}).apply()
     members = job.trains(2)

@@ -42,6 +42,7 @@ def etcd(cluster):
     cluster.kubectl("delete", "service,pod", server.name, "--ignore-not-found", "--wait=false")
 
 
+@pytest.mark.thorough
 def test_grow_and_shrink_reach_status(new_job, etcd):
     job = new_job(replicas=1, minReplicas=1, nprocPerNode=2, rendezvous=etcd.start()).apply()
     first = job.trains(2)[0]

@@ -39,7 +39,12 @@ def test_f4_the_first_rank_is_blamed_once(new_job):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--monitor-interval=5", "--tee=3", pytest.param("--run-path", marks=pytest.mark.thorough)]
+    "flag",
+    [
+        "--monitor-interval=5",
+        pytest.param("--tee=3", marks=pytest.mark.thorough),
+        pytest.param("--run-path", marks=pytest.mark.thorough),
+    ],
 )
 def test_the_error_is_found_and_the_log_is_whole(new_job, flag):
     # With --run-path, Python does not look beside the script for its imports.
@@ -118,6 +123,7 @@ def test_exit_code_rules_and_the_refill(new_job):
     assert job.reaches("Failed", reason="FailureRule")["message"].endswith("exited with code 42: bad config")
 
 
+@pytest.mark.thorough
 def test_known_causes_are_named(new_job):
     """S1, S2 and more: each error is really caused, one after the other."""
     shm = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}}
@@ -187,7 +193,8 @@ def test_s5_a_hang_names_the_odd_rank(new_job, stuck):
     assert job.status["restarts"] == 1
 
 
-@pytest.mark.parametrize("old", [False, pytest.param(True, marks=pytest.mark.thorough)], ids=["newest", "oldest"])
+@pytest.mark.parametrize("old", [False, True], ids=["newest", "oldest"])
+@pytest.mark.thorough
 def test_a_slow_quiet_script_is_left_alone(new_job, cluster, old):
     job = new_job(**(other_torch(cluster, "2.1") if old else {})).apply()
     job.trains(2)

@@ -63,6 +63,7 @@ def test_every_launcher_joins_the_same_world(new_job):
 
 
 @pytest.mark.parametrize(("example", "world"), [("accelerate", 2), ("spawn", 4)])
+@pytest.mark.thorough
 def test_an_example_forms_one_world(new_job, example, world):
     job = new_job(example).from_example(f"{example}/job.yaml").apply()
     job.reaches("Succeeded", seconds=180)
@@ -139,7 +140,7 @@ def test_the_slurm_example(new_job):
     assert logs.count("slope 3.00") == 4
 
 
-@pytest.mark.parametrize("strategy", ["WarmRestart", "InPlace"])
+@pytest.mark.parametrize("strategy", ["WarmRestart", pytest.param("InPlace", marks=pytest.mark.thorough)])
 def test_slurms_variables_are_true_in_each_round(new_job, strategy):
     job = new_job(slurmEnv=True, minReplicas=1, rejoin={"policy": "Never"}, **library(strategy)).apply()
     first, second = job.trains(2)

@@ -84,6 +84,7 @@ def test_in_place_survivors_outlive_a_kill_a_freeze_and_a_fault(new_job):
     finish_and_compare(job)
 
 
+@pytest.mark.thorough
 def test_a_step_that_only_one_survivor_saw_complete_is_applied_by_all(new_job):
     job = new_job(replicas=3, minReplicas=2, **library("InPlace")).apply()
     members = job.trains(3)
@@ -105,6 +106,7 @@ def test_a_step_that_only_one_survivor_saw_complete_is_applied_by_all(new_job):
     finish_and_compare(job)
 
 
+@pytest.mark.thorough
 def test_a_swap_that_fails_falls_back_to_the_checkpoint(new_job):
     job = new_job(minReplicas=1, **library("InPlace")).apply()
     members = job.trains(2)
@@ -120,6 +122,7 @@ def test_a_swap_that_fails_falls_back_to_the_checkpoint(new_job):
     assert_no_step_was_lost_or_repeated(job)
 
 
+@pytest.mark.thorough
 def test_a_spare_takes_a_lost_members_place(new_job):
     job = new_job(replicas=3, **library("InPlace", allowedSizes=[2, 4])).apply()
     members = job.trains(2)

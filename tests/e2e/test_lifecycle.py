@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.commands import WAIT_FOR_GO, by_worker
 from tests.support.waiting import wait_for
 
@@ -57,6 +59,7 @@ def test_deletion_is_clean_from_every_state(new_job):
         wait_for(lambda job=job: not owned(job))
 
 
+@pytest.mark.thorough
 def test_nothing_is_written_while_nothing_changes(new_job, cluster):
     job = new_job(failurePolicy={"hangTimeoutSeconds": 60})
     before = cluster.writes()

@@ -56,6 +56,7 @@ def test_m2_scaling_down_removes_only_the_newest(new_job):
     job.assert_free(*survivors)
 
 
+@pytest.mark.thorough
 def test_m3_a_survivor_takes_rank_zero(new_job):
     job = new_job(replicas=3, minReplicas=2).apply()
     leader, *survivors = job.trains(3)
@@ -67,7 +68,8 @@ def test_m3_a_survivor_takes_rank_zero(new_job):
     job.assert_free(*survivors)
 
 
-@pytest.mark.parametrize("policy", ["Always", pytest.param("Never", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("policy", ["Always", "Never"])
+@pytest.mark.thorough
 def test_m4_a_worker_that_returns(new_job, policy):
     job = new_job(minReplicas=1, rejoin={"policy": policy}).apply()
     stayer, traveller = job.trains(2)
@@ -153,6 +155,7 @@ def test_m8_replicas_outside_the_bounds_are_refused(new_job):
     assert job.groups() == [2]
 
 
+@pytest.mark.thorough
 def test_m9_hostnames_need_not_resolve(new_job):
     """On the host's network, not even a pod's own name does."""
     job = new_job(pod={"hostNetwork": True}, container=ONE_POD_PER_NODE).apply()

@@ -59,6 +59,7 @@ def test_a_converted_pytorchjob_trains(new_job, cluster):
     assert job.rendezvous["worldSize"] == 2
 
 
+@pytest.mark.thorough
 def test_the_adapter_runs_an_older_manifest_and_follows_its_edits(new_job, cluster, values):
     install({**values, "torchElastic": {"enabled": True}})
     job = new_job("from-torchelastic")

@@ -243,6 +243,7 @@ def test_run_keeps_words_and_files_intact(new_job, admin, tmp_path):
     assert "has succeeded, and cannot be suspended" in admin.error("suspend", "intact", "-ndefault")
 
 
+@pytest.mark.thorough
 def test_a_hang_is_explained_and_reported(new_job, admin):
     container = {"env": [{"name": "KEY", "value": WORD}], "args": ["--key", "battery-staple"]}
     job = new_job(replicas=1, nprocPerNode=2, container=container)

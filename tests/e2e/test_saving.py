@@ -65,6 +65,7 @@ def test_drain_and_stop_grace_are_bounded(new_job):
     job.assert_free()
 
 
+@pytest.mark.thorough
 def test_after_checkpoint_holds_a_newcomer_until_the_next_save(new_job):
     job = new_job(replicas=1, rejoin={"policy": "AfterCheckpoint"}, **WATCHED).apply()
     job.trains(1)
@@ -82,6 +83,7 @@ def test_after_checkpoint_holds_a_newcomer_until_the_next_save(new_job):
     [({"emptyDir": {}}, False, "is not shared"), ({"emptyDir": {}}, True, "cannot be written: Read-only file system")],
     ids=["unshared", "read-only"],
 )
+@pytest.mark.thorough
 def test_a_folder_that_cannot_work_is_named(new_job, volume, read_only, why):
     mount = {"name": "saves", "mountPath": "/saves", "readOnly": read_only}
     changes = {"checkpointDir": "/saves/a", "container": {"volumeMounts": [mount]}, "failurePolicy": {"maxRestarts": 0}}
@@ -93,6 +95,7 @@ def test_a_folder_that_cannot_work_is_named(new_job, volume, read_only, why):
     assert not job.lines("step")
 
 
+@pytest.mark.thorough
 def test_a_full_disk_costs_no_checkpoint_and_no_step(new_job):
     small = {"name": "saves", "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}
     changes = {"checkpointDir": "/saves", "container": {"volumeMounts": [{"name": "saves", "mountPath": "/saves"}]}}

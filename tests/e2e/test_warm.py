@@ -25,10 +25,11 @@ def comparable(line):
     ("launch", "endings"),
     [
         (["torchrun", "/job/parity.py", "two words", "${local_rank}"], "42 raise signal 0"),
-        pytest.param(["python", "-m", "torch.distributed.launch", "-m", "parity"], "0", marks=pytest.mark.thorough),
+        (["python", "-m", "torch.distributed.launch", "-m", "parity"], "0"),
     ],
     ids=["file", "module"],
 )
+@pytest.mark.thorough
 def test_a_warm_process_is_like_a_cold_one(new_job, launch, endings):
     container = {"command": launch, "workingDir": "/job", "env": [{"name": "OMP_NUM_THREADS", "value": "2"}]}
     free = [{"action": "Ignore", "onExitCodes": {"operator": "NotIn", "values": [255]}}]
@@ -93,6 +94,7 @@ def test_an_unchanged_script_grows_heals_and_shrinks_warm(new_job, cluster):
     job.succeeds()
 
 
+@pytest.mark.thorough
 def test_modules_that_cannot_be_preloaded_are_named_and_skipped(new_job):
     modules = {
         "by_rank": ("import os; FIRST = os.environ.get('RANK') == '0'", "reads RANK"),
@@ -113,6 +115,7 @@ def test_modules_that_cannot_be_preloaded_are_named_and_skipped(new_job):
         assert why in event["message"]
 
 
+@pytest.mark.thorough
 def test_a_variable_that_the_script_sets_for_an_import_makes_it_start_cold(new_job):
     job = new_job(resize={**WARM, "preload": ["homely"]}, container={"command": ["torchrun", "/job/early.py"]})
     (job.folder / "homely.py").write_text("import os; HOME = os.environ.get('HOMELY_HOME')")

@@ -28,10 +28,11 @@ def grows_shrinks_and_heals(job):
 @pytest.mark.parametrize(
     "settings",
     [
-        pytest.param({"rendezvous": {"backend": "C10d"}}, id="asked-for", marks=pytest.mark.thorough),
+        pytest.param({"rendezvous": {"backend": "C10d"}}, id="asked-for"),
         pytest.param({"container": {"command": None, "args": ["torchrun", SCRIPT]}}, id="no-command"),
     ],
 )
+@pytest.mark.thorough
 def test_the_stock_handler(new_job, settings):
     job = new_job(minReplicas=2, **settings).apply()
     grows_shrinks_and_heals(job)
@@ -39,6 +40,7 @@ def test_the_stock_handler(new_job, settings):
     assert len(job.events("StockHandler")) == ("container" in settings)
 
 
+@pytest.mark.thorough
 def test_a_command_that_overwrites_pythonpath(new_job):
     job = new_job(
         nprocPerNode=2, container={"command": ["sh", "-c", f"PYTHONPATH=/mine exec torchrun {SCRIPT}"]}
@@ -91,6 +93,7 @@ def test_words_and_variables_arrive_as_in_a_plain_pod(new_job, cluster):
     assert seen["theirs"]
 
 
+@pytest.mark.thorough
 def test_a_sidecar_and_a_shell_that_keeps_sigterm(new_job):
     job = new_job(minReplicas=1, container={"command": ["sh", "-c", f"torchrun {SCRIPT} && echo uploaded"]})
     template = job.manifest["spec"]["template"]
@@ -131,6 +134,7 @@ def test_s9_a_pod_that_trains_alone(new_job):
     assert job.logs(job.status["lastFailure"]["pod"]) == "trained\n"
 
 
+@pytest.mark.thorough
 def test_s10_nothing_is_trained_after_a_resize(new_job):
     job = new_job(replicas=1, minReplicas=1).apply()
     job.trains(1)
