@@ -7,6 +7,9 @@ IMAGE := localhost/elasticjob-operator
 MARKS := not thorough
 TORCHES := 2.1 2.3 2.4 2.6 2.8 2.14
 
+# The environment is installed without bytecode, so each module is compiled once, when it is first used.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test quick lint test-unit test-cluster test-thorough matrix cluster-up cluster-down generate lock
 .PHONY: dist bench bench-scale soak simulate
 .NOTPARALLEL:
