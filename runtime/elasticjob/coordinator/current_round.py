@@ -74,9 +74,12 @@ class Round:
         if self.drain_began is None:
             self.drain_began = now
         holding = [pod for pod in self.seats if pod in peers and peers[pod].holds_work_of(self.number)]
-        if not holding or now >= self.drain_began + intent.drain_seconds:
+        if not holding or self._is_drain_overdue(intent, now):
             self.late_to_drain = holding if intent.drain_seconds else []
             self._interrupt(now)
+
+    def _is_drain_overdue(self, intent: Intent, now: float) -> bool:
+        return self.drain_began is not None and now >= self.drain_began + intent.drain_seconds
 
     def _interrupt(self, now: float) -> None:
         self.ended_at = self._interrupted_at = now
@@ -90,7 +93,7 @@ class Round:
                 self.finished[pod] = peer.state.trained
         if self.has_succeeded:
             return
-        if self.is_running and self.drain_began is not None and now >= self.drain_began + intent.drain_seconds:
+        if self.is_running and self._is_drain_overdue(intent, now):
             self.drain(intent, peers, now)  # first, since a member that has stopped waiting would look like a loss
         failures = {pod: peer.state.failure for pod, peer in seated.items() if peer.state.failure}
         paused = any(peer.state.paused for peer in seated.values())
