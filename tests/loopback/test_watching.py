@@ -23,7 +23,7 @@ READ_THE_RECORDER = """
 import os, sys
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 import torch, torch.distributed as dist
-from elasticjob.torch_internals import recorded_collectives
+from elasticjob.upstream.pytorch import recorded_collectives
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 def average(): dist.all_reduce(torch.ones(1))
 average()

@@ -3,8 +3,8 @@
 import os
 import sys
 
-from elasticjob import torch_internals
+from elasticjob.upstream import pytorch
 
 if __name__ == "__main__":
     os.environ.setdefault("PYTHONUNBUFFERED", "1")  # torchrun passes -u
-    torch_internals.launch_program(sys.argv[1:])
+    pytorch.launch_program(sys.argv[1:])

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from elasticjob import torch_internals
 from elasticjob.agent import claims, network
 from elasticjob.agent.handler import BACKEND, ManagedHandler
 from elasticjob.agent.log_copy import copying_log
@@ -19,6 +18,7 @@ from elasticjob.agent.output import log
 from elasticjob.protocol.channel import UNLAUNCHED_VARIABLE
 from elasticjob.protocol.settings import MAX_PODS, STOCK_HANDLER_OPTIONS, STORE_NOTE_KEY, STORE_PORT, WorkerSettings
 from elasticjob.protocol.text import name_some
+from elasticjob.upstream import pytorch
 
 _STORE_TIMEOUT = datetime.timedelta(minutes=10)  # the coordinator may still be pulling its image
 
@@ -54,20 +54,20 @@ def _configure(config: Any, settings: WorkerSettings) -> None:
     timeouts = {key: value for key, value in config.rdzv_configs.items() if key in ("join_timeout", "read_timeout")}
     config.rdzv_configs = {**STOCK_HANDLER_OPTIONS, **timeouts}
     if settings.nproc:
-        config.nproc_per_node = torch_internals.count_processes(settings.nproc)
+        config.nproc_per_node = pytorch.count_processes(settings.nproc)
     if interface := network.interface_for_gloo(settings.address):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         os.environ.setdefault("TP_SOCKET_IFNAME", interface)
 
 
 def _supply_handler(config: Any, settings: WorkerSettings) -> None:
-    if missing := torch_internals.missing_parts():
+    if missing := pytorch.missing_parts():
         _report_unsupported_torch(missing, settings)
         return
     join_timeout = float(config.rdzv_configs["join_timeout"])
     handler = ManagedHandler(settings, config.nproc_per_node, config.role, join_timeout)
     config.rdzv_backend = BACKEND
-    torch_internals.install_handler(handler, handler.run, handler.on_signal)
+    pytorch.install_handler(handler, handler.run, handler.on_signal)
 
 
 def _report_unsupported_torch(missing: list[str], settings: WorkerSettings) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from elasticjob.protocol.messages import Contact
 from elasticjob.protocol.reasons import Reason, with_reason
-from elasticjob.torch_internals import is_listening
+from elasticjob.upstream.pytorch import is_listening
 
 _SIOCGIFADDR = 0x8915
 _CONNECT_SECONDS = 2.0

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from types import FrameType, ModuleType
 from typing import Any
 
-from elasticjob import torch_internals
 from elasticjob.fork_server.preload import READ_WITH_TORCH, Preloaded
 from elasticjob.hooks import environment
 from elasticjob.hooks.imports import OPTIMIZER_MODULE, after_import
 from elasticjob.hooks.installed import callers, is_installed, module_of
+from elasticjob.upstream import pytorch
 
 
 class PreloadGuard:
@@ -28,7 +28,7 @@ class PreloadGuard:
             builtins.__import__ = self._import
         if self._unused or self._unset:
             # Checks before any gradient reaches another rank, which could save a result that depends on it.
-            after_import(OPTIMIZER_MODULE, lambda module: torch_internals.before_first_backward(self._check_start))
+            after_import(OPTIMIZER_MODULE, lambda module: pytorch.before_first_backward(self._check_start))
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         if self._unused and not level and not is_installed(str((globals or {}).get("__name__"))):

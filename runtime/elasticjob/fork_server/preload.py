@@ -12,10 +12,10 @@ import threading
 from collections.abc import Callable, Collection
 from types import FrameType
 
-from elasticjob import torch_internals
 from elasticjob.hooks import environment, generators
 from elasticjob.hooks.installed import module_of, own_packages
 from elasticjob.protocol.messages import Import
+from elasticjob.upstream import pytorch
 
 # Variables that compiled code reads when torch or NumPy is loaded. We cannot observe those reads.
 READ_WITH_TORCH = re.compile(
@@ -111,7 +111,7 @@ def _has_started_cuda() -> bool:
     with contextlib.suppress(OSError):
         if ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0:
             return True
-    return torch_internals.has_cuda() and _is_true_in_a_fork(torch_internals.parent_started_cuda)
+    return pytorch.has_cuda() and _is_true_in_a_fork(pytorch.parent_started_cuda)
 
 
 def _is_true_in_a_fork(condition: Callable[[], bool]) -> bool:

@@ -16,11 +16,11 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from elasticjob import torch_internals
 from elasticjob.fork_server.preload import Preloaded, Unsuitable, reset_after_fork
 from elasticjob.hooks.imports import STORES_MODULE, after_import
 from elasticjob.protocol import channel, fork_messages, import_lists, wire
 from elasticjob.protocol.messages import Import, Imports
+from elasticjob.upstream import pytorch
 
 
 def serve(descriptor: int) -> Preloaded:
@@ -28,7 +28,7 @@ def serve(descriptor: int) -> Preloaded:
     try:
         started_with, preloaded = os.environ.copy(), Preloaded()
         oom_score = _set_oom_score("1000")  # if memory runs out, the kernel should end this process and no other
-        after_import(STORES_MODULE, torch_internals.connect_to_stores_without_backoff)
+        after_import(STORES_MODULE, pytorch.connect_to_stores_without_backoff)
         with socket.socket(fileno=descriptor) as agent:
             request, descriptors = _serve_requests(agent, preloaded)
         _set_oom_score(oom_score)

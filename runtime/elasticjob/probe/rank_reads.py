@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
-from elasticjob import torch_internals
 from elasticjob.hooks import environment
 from elasticjob.hooks.imports import OPTIMIZER_MODULE, STORES_MODULE, after_import
 from elasticjob.hooks.installed import callers, is_in_installed_import, module_of
+from elasticjob.upstream import pytorch
 
 _HARMLESS_CALLS = ("init_process_group", "barrier", "get_backend")
 _HARMLESS_CALLERS = ("torch.nn.parallel.distributed", "elasticjob")
@@ -20,8 +20,8 @@ _stops: list[Callable[[], None]] = []
 
 def watch() -> None:
     _stops.append(environment.before_each_read(_note))
-    after_import(STORES_MODULE, lambda module: torch_internals.before_each_store(module, _on_group))
-    after_import(OPTIMIZER_MODULE, lambda module: torch_internals.after_first_optimizer_step(module, stop))
+    after_import(STORES_MODULE, lambda module: pytorch.before_each_store(module, _on_group))
+    after_import(OPTIMIZER_MODULE, lambda module: pytorch.after_first_optimizer_step(module, stop))
 
 
 def is_watching() -> bool:
@@ -40,7 +40,7 @@ def _on_group(address: str, port: int, rank: int) -> None:
     if "elasticjob.training" not in sys.modules and not any("elasticjob" in frame.f_globals for frame in frames):
         stop()
     elif len(_stops) == 1:
-        _stops.append(torch_internals.before_each_use_of_the_group(_note_call))
+        _stops.append(pytorch.before_each_use_of_the_group(_note_call))
 
 
 def _note(name: str, frame: FrameType) -> None:

@@ -19,7 +19,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType, ModuleType, TracebackType
 
-from elasticjob import torch_internals
 from elasticjob.hooks.imports import STORES_MODULE, after_import
 from elasticjob.probe import errors, rank_reads, threads
 from elasticjob.probe.activity import Activity
@@ -32,6 +31,7 @@ from elasticjob.protocol.messages import Failure, Resumed, Stack
 from elasticjob.protocol.peer_errors import is_peer_error, is_timeout
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.text import last_lines, shorten
+from elasticjob.upstream import pytorch
 
 _LOOK_MILLISECONDS = 110
 _GOLDEN_RATIO = 0.618034
@@ -50,7 +50,7 @@ class Probe:
         if learns or os.environ.get("ELASTICJOB_STRATEGY") == "InPlace":
             rank_reads.watch()
         if channel.JOINS_IN_PLACE_VARIABLE in os.environ:
-            after_import(STORES_MODULE, torch_internals.form_groups_alone)
+            after_import(STORES_MODULE, pytorch.form_groups_alone)
         self._pid = os.getpid()
         self._main_thread = _thread.get_ident()
         self._next_excepthook = sys.excepthook
@@ -70,7 +70,7 @@ class Probe:
             counter.folder = folder
 
     def watch_optimizers(self, module: ModuleType) -> None:
-        torch_internals.after_first_optimizer_step(module, lambda: self._reach(Resumed.STEP))
+        pytorch.after_first_optimizer_step(module, lambda: self._reach(Resumed.STEP))
         counter.watch(module)
 
     def _reach(self, resumed: Resumed) -> None:
@@ -94,7 +94,7 @@ class Probe:
 
     def _count_collectives(self) -> int:
         with self._in_torch:
-            return torch_internals.collectives_started()
+            return pytorch.collectives_started()
 
     def _send(self, **report: object) -> None:
         if os.getpid() == self._pid:  # not from a forked child
@@ -115,7 +115,7 @@ class Probe:
         self._next_excepthook(kind, error, trace)
 
     def _explain(self, failure: Failure, error: BaseException) -> Failure:
-        position = counter.last or f"collective {torch_internals.collectives_started()}"
+        position = counter.last or f"collective {pytorch.collectives_started()}"
         place = f"{type(error).__name__} {errors.frames_of(error)[:1]} {position}" if counter.is_repeatable else ""
         detail = "" if failure.reason else errors.failed_write(error)
         failure = dataclasses.replace(failure, step=counter.last, place=place, is_mistake=errors.is_mistake(error))
@@ -131,7 +131,7 @@ class Probe:
 
     def _before_abort(self) -> None:
         """gloo aborts when a peer sends more than it expects. The others live for as long as this process waits."""
-        if os.getpid() == self._pid and not torch_internals.has_started_cuda():
+        if os.getpid() == self._pid and not pytorch.has_started_cuda():
             stack = self._watcher.stack(self._main_frame())
             if not all(each.is_finished for each in stack.collectives):
                 self._send(stack=wire.encode(stack).decode(), is_last=True, aborts=True)
@@ -141,7 +141,7 @@ class Probe:
         if os.getpid() == self._pid:
             self._in_torch.acquire(timeout=1)  # a thread inside torch would abort the interpreter's shutdown
             self._stop_watching_aborts()
-            self._send(trained=torch_internals.has_built_a_graph(), summary=self._summary(is_final=True))
+            self._send(trained=pytorch.has_built_a_graph(), summary=self._summary(is_final=True))
 
     def _summary(self, is_final: bool = False) -> str | None:
         summary = safely(self._watcher.summary)(self._main_frame(), is_final)
@@ -159,7 +159,7 @@ class Probe:
                     if channel.ASK_FOR_STACK in asked and (stack := safely(self._watcher.stack)(self._main_frame())):
                         self._send(stack=wire.encode(stack).decode())
                     if channel.ASK_FOR_SUMMARY in asked:
-                        before, seen = seen, (torch_internals.collectives_started(), self._watcher.steps_seen)
+                        before, seen = seen, (pytorch.collectives_started(), self._watcher.steps_seen)
                         self._send(summary=self._summary(), has_worked=activity.has_computed() or seen != before)
                         safely(self._watch_aborts)()
                 # Uneven pauses, so that the looks do not fall at the same point of each step.
@@ -170,8 +170,8 @@ class Probe:
 
     def _watch_aborts(self) -> None:
         """Only where there is gloo alone: see before_native_abort."""
-        if torch_internals.has_started_cuda():
+        if pytorch.has_started_cuda():
             self._stop_watching_aborts()
-        elif not self._has_watched_aborts and torch_internals.collective_counters():
+        elif not self._has_watched_aborts and pytorch.collective_counters():
             self._has_watched_aborts = True
-            self._stop_watching_aborts = torch_internals.before_native_abort(safely(self._before_abort))
+            self._stop_watching_aborts = pytorch.before_native_abort(safely(self._before_abort))

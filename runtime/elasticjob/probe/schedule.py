@@ -9,11 +9,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from elasticjob import torch_internals
 from elasticjob.probe.device_reads import DeviceReads
 from elasticjob.probe.safety import after_each_call, safely
 from elasticjob.probe.step_counter import counter
 from elasticjob.protocol.summaries import Schedule
+from elasticjob.upstream import pytorch
 
 _STEPS_COUNTED = 4
 _LARGEST = 2**31 - 1
@@ -68,9 +68,9 @@ class ScheduleWatch:
 
     def watch_loaders(self, module: ModuleType) -> None:
         def count(batches: Any) -> None:
-            self._samples[-1] += torch_internals.batch_size_of(batches)
+            self._samples[-1] += pytorch.batch_size_of(batches)
 
-        self._stop_counting = after_each_call(torch_internals.loader_iterator(module), "__next__", count)
+        self._stop_counting = after_each_call(pytorch.loader_iterator(module), "__next__", count)
 
     def watch_huggingface(self, module: ModuleType) -> None:
         def on_begin(handler: Any, args: Any, state: Any, *rest: object, **named: object) -> None:

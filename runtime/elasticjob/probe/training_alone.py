@@ -10,9 +10,9 @@ import sys
 from collections.abc import Container, Mapping
 from types import ModuleType
 
-from elasticjob import torch_internals
 from elasticjob.protocol.channel import UNLAUNCHED_VARIABLE
 from elasticjob.protocol.reasons import LIGHTNING_SETTINGS, Reason, with_reason
+from elasticjob.upstream import pytorch
 
 ALLOW_VARIABLE = "ELASTICJOB_TRAIN_ALONE"
 _LOOPBACK = ("localhost", "127.0.", "::1", "0.0.0.0")
@@ -51,11 +51,11 @@ def why_alone(env: Mapping[str, str], modules: Container[str], in_group: bool, s
 
 
 def watch_stores(module: ModuleType) -> None:
-    torch_internals.before_each_store(module, lambda address, port, rank: _store_addresses.append(address))
+    pytorch.before_each_store(module, lambda address, port, rank: _store_addresses.append(address))
 
 
 def watch_optimizers(module: ModuleType) -> None:
-    torch_internals.after_first_optimizer_step(module, _check)
+    pytorch.after_first_optimizer_step(module, _check)
 
 
 def _check() -> None:

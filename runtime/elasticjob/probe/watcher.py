@@ -13,7 +13,6 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from elasticjob import torch_internals
 from elasticjob.hooks.imports import after_import
 from elasticjob.hooks.installed import callers
 from elasticjob.probe import collectives, errors, training_loop, weights
@@ -26,6 +25,7 @@ from elasticjob.protocol.frames import own_frames
 from elasticjob.protocol.messages import Stack
 from elasticjob.protocol.settings import variable
 from elasticjob.protocol.summaries import RankSummary, Start
+from elasticjob.upstream import pytorch
 
 _SCALER_MODULES = ("torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler")
 
@@ -47,7 +47,7 @@ class Watcher:
             with contextlib.suppress(OSError):
                 self._resume_check = ResumeCheck(Path(folder), restarts + 1)
         self._begin_round({})
-        counter.on_new_round = safely(lambda: self._begin_round(torch_internals.collective_counters()))
+        counter.on_new_round = safely(lambda: self._begin_round(pytorch.collective_counters()))
 
     def _begin_round(self, counters: Mapping[str, tuple[int, int]]) -> None:
         self._taken, self._stepped_at, self._waiting = 0, 0.0, Waiting(counters)
@@ -117,7 +117,7 @@ class Watcher:
         def step_and_watch(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
             calls = self._follower.calls
             result = step(scaler, optimizer, *args, **kwargs)
-            if not is_compiling() and torch_internals.is_skipped_by_scaler(optimizer):
+            if not is_compiling() and pytorch.is_skipped_by_scaler(optimizer):
                 self._non_finite.on_gradients(counter.last + 1, self._follower.calls != calls)
             return result
 
@@ -130,7 +130,7 @@ class Watcher:
         return self._follower.calls
 
     def look(self) -> None:
-        self._waiting.look(torch_internals.collective_counters())
+        self._waiting.look(pytorch.collective_counters())
 
     def summary(self, main: FrameType | None, is_final: bool = False) -> RankSummary:
         sample, waiting, start = self._sample, self._waiting, self._start
@@ -160,7 +160,7 @@ class Watcher:
 
     def stack(self, main: FrameType | None) -> Stack:
         frames = list(callers(main))
-        latest = collectives.latest(torch_internals.recorded_collectives())
+        latest = collectives.latest(pytorch.recorded_collectives())
         return Stack(
             rank=0,
             frames=own_frames((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) for frame in frames),

@@ -10,9 +10,9 @@ import weakref
 from types import ModuleType
 from typing import Any
 
-from elasticjob import torch_internals
 from elasticjob.probe.device_reads import DeviceReads
 from elasticjob.probe.safety import after_each_call
+from elasticjob.upstream import pytorch
 
 _TENSORS, _VALUES_OF_EACH = 4, 32
 _CHECKSUMS_KEPT = 8
@@ -41,7 +41,7 @@ def _spread(items: list[Any], most: int) -> list[Any]:
 
 
 def _sample_of(parameter: Any) -> Any:
-    tensor = torch_internals.local_part(parameter.detach())
+    tensor = pytorch.local_part(parameter.detach())
     count = min(tensor.numel(), _VALUES_OF_EACH)
     # With an odd stride, the sample does not stay in one column.
     return tensor.as_strided((count,), (max(1, (tensor.numel() // max(count, 1) - 1) | 1),))
@@ -83,7 +83,7 @@ class WeightSample:
             shared = [each for name, each in ddp.module.named_parameters() if name not in ddp.parameters_to_ignore]
             if not set(map(id, shared)).isdisjoint(map(id, parameters)):
                 self._ddp, self.replicas, parameters = weakref.ref(ddp), first_rank, shared
-        usable = [each for each in parameters if each.requires_grad and torch_internals.is_dense_float(each)]
+        usable = [each for each in parameters if each.requires_grad and pytorch.is_dense_float(each)]
         self._parameters = [weakref.ref(each) for each in _spread(usable, _TENSORS)]
         self._non_finite = non_finite
         self._reads: DeviceReads[tuple[int | None, int]] = DeviceReads(4096)
@@ -96,7 +96,7 @@ class WeightSample:
         parameters = [parameter for reference in self._parameters if (parameter := reference()) is not None]
         if parameters:
             self._reads.begin((taken, step), [_sample_of(p) for p in parameters if p.device == parameters[0].device])
-        if (ddp := self._ddp()) is not None and torch_internals.lets_replicas_differ(ddp):
+        if (ddp := self._ddp()) is not None and pytorch.lets_replicas_differ(ddp):
             self.replicas = None
         if (found := getattr(optimizer, "found_inf", None)) is not None:  # a fused optimizer skips the step itself
             self._overflows.begin(step + 1, [found.view(-1)])
@@ -120,4 +120,4 @@ class WeightSample:
         return {str(taken): value for taken, value in [*self._first.items(), *self._recent]}
 
     def bypasses_ddp(self) -> bool:
-        return (ddp := self._ddp()) is not None and not torch_internals.has_run_forward(ddp)
+        return (ddp := self._ddp()) is not None and not pytorch.has_run_forward(ddp)

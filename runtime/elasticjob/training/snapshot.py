@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from elasticjob import torch_internals
 from elasticjob.training.checkpoint.state import State, Tree
 from elasticjob.training.hand_over.files import NotHandedOver
+from elasticjob.upstream import pytorch
 
 _SMALL_ELEMENTS = 1 << 16
 _PLAIN = {int, float, bool, str, type(None)}
@@ -34,7 +34,7 @@ class _Held:
     def of(cls, tensor: torch.Tensor) -> _Held:
         copied = tensor.detach().clone() if tensor.numel() <= _SMALL_ELEMENTS else None
         address = 0 if type(tensor) is not torch.Tensor else tensor.data_ptr()
-        return cls(address, torch_internals.version_of(tensor), tensor, copied)
+        return cls(address, pytorch.version_of(tensor), tensor, copied)
 
 
 def freeze(node: Any) -> Any:
@@ -54,7 +54,7 @@ def freeze(node: Any) -> Any:
 
 def thaw(node: Any, name: str = "") -> Any:
     if isinstance(node, _Held):
-        if node.copied is None and torch_internals.version_of(node.live) != node.version:
+        if node.copied is None and pytorch.version_of(node.live) != node.version:
             raise _half_updated(name)
         return node.live if node.copied is None else node.copied
     if isinstance(node, dict):
@@ -99,7 +99,7 @@ def overlay(weights: Tree, buffers: Tree) -> Tree:
 
 
 def _versions(tensors: Iterable[torch.Tensor]) -> int:
-    return sum(map(torch_internals.version_of, tensors))
+    return sum(map(pytorch.version_of, tensors))
 
 
 class Snapshots:
@@ -173,7 +173,7 @@ class Snapshots:
             if state.each_step is not None and _steps_by_itself(state.extra[name]):
                 tree["behind"].append(name)
             elif hasattr(state.extra[name], "get_scale"):
-                tree["extra"][name] = tree["extra"][name] and torch_internals.scaler_after_update(tree["extra"][name])
+                tree["extra"][name] = tree["extra"][name] and pytorch.scaler_after_update(tree["extra"][name])
             else:
                 raise _half_updated(name)
         return tree

@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 
 import torch.distributed as dist
 
-from elasticjob import torch_internals
 from elasticjob.probe.schedule import schedule
 from elasticjob.protocol import channel
 from elasticjob.protocol.reasons import Reason, with_reason
@@ -23,6 +22,7 @@ from elasticjob.training.groups.membership import Membership, wants_in_place, wh
 from elasticjob.training.groups.process_group import GroupBroke, default_group
 from elasticjob.training.groups.votes import Votes
 from elasticjob.training.session import Session
+from elasticjob.upstream import pytorch
 
 Item = TypeVar("Item")
 
@@ -121,8 +121,8 @@ class Tracker:
                     return
                 self._skips_update, self._to_resume = True, []
                 continue
-            self._collectives = torch_internals.collectives_started() if self._ddp else -1
-            with torch_internals.scaled_backward(cursor.weight):
+            self._collectives = pytorch.collectives_started() if self._ddp else -1
+            with pytorch.scaled_backward(cursor.weight):
                 yield item
             del self._loops[depth:]  # an inner loop that the script has left may still be alive
             self._to_resume, has_moved = [], loop.inner_loops > 0
@@ -174,7 +174,7 @@ class Tracker:
     def _check(self, cursor: Cursor, is_inner: bool) -> None:
         """A new process runs the start of an outer loop's turn alone, while the others wait in the inner loop."""
         why = cursor.why_not_in_place
-        if is_inner and 0 <= self._collectives != torch_internals.collectives_started():
+        if is_inner and 0 <= self._collectives != pytorch.collectives_started():
             why = "the script runs a collective between its loops"
         self._collectives = -1
         self._why_restart = self._why_restart or why

@@ -6,7 +6,7 @@ import sys
 
 import torch
 
-from elasticjob import torch_internals
+from elasticjob.upstream import pytorch
 
 
 @torch.no_grad()
@@ -15,7 +15,7 @@ def has_finite_weights(model: torch.nn.Module, on_host: bool = False) -> bool:
 
     `on_host` is for a GPU that may be stuck in a collective: it can still copy, but cannot load a new kernel.
     """
-    weights = (torch_internals.local_part(each) for each in model.parameters() if each.requires_grad)
+    weights = (pytorch.local_part(each) for each in model.parameters() if each.requires_grad)
     floats = (each.cpu() if on_host else each for each in weights if each.is_floating_point())
     return all(each.sum(dtype=torch.float32).isfinite() for each in floats)
 

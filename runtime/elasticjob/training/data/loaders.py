@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler
 
-from elasticjob import torch_internals
 from elasticjob.protocol.reasons import Reason
 from elasticjob.training.data import sampler as samplers
 from elasticjob.training.data.cursor import Cursor, Position, Reader
+from elasticjob.upstream import pytorch
 
 _END = object()
 
@@ -77,7 +77,7 @@ class LoaderCursor(Cursor):
         return [torch.default_generator, *dict.fromkeys(filter(None, found))]
 
     def _rest(self, reader: Reader) -> Iterable[Any]:
-        return begun(torch_internals.with_batches(self._loader, _Skipping(self._loader.batch_sampler, self._done)))
+        return begun(pytorch.with_batches(self._loader, _Skipping(self._loader.batch_sampler, self._done)))
 
 
 class _Skipping:
@@ -113,7 +113,7 @@ class DistributedCursor(LoaderCursor):
         whole.rank, whole.num_replicas = 0, 1
         whole.num_samples = whole.total_size = len(sampler.dataset)
         own = share_of_rest(list(whole), self._done, sampler.rank, sampler.num_replicas, sampler.drop_last)
-        return begun(torch_internals.with_batches(loader, BatchSampler(own, loader.batch_size, loader.drop_last)))
+        return begun(pytorch.with_batches(loader, BatchSampler(own, loader.batch_size, loader.drop_last)))
 
 
 class AccelerateCursor(LoaderCursor):
@@ -155,7 +155,7 @@ class AccelerateCursor(LoaderCursor):
             shard.batch_sampler = _Skipping(shard.batch_sampler, self._done)
         else:
             shard = _Skipping(shard, self._done)
-        loader.base_dataloader = torch_internals.with_batches(base, shard)
+        loader.base_dataloader = pytorch.with_batches(base, shard)
         try:
             return begun(loader)
         finally:

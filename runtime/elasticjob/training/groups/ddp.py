@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from elasticjob import torch_internals
 from elasticjob.training.groups.process_group import GroupBroke
+from elasticjob.upstream import pytorch
 
 
 class MovableDdp:
@@ -21,7 +21,7 @@ class MovableDdp:
     def follow_default_group(self) -> None:
         ddp, last_group = self._ddp, self._ddp.process_group  # if its reducer held that last, freeing could deadlock
         if last_group is not dist.group.WORLD:
-            torch_internals.move_ddp_to_default_group(ddp)
+            pytorch.move_ddp_to_default_group(ddp)
         elif self._is_hooked:
             return
         self.error, self._is_hooked = None, True
@@ -31,7 +31,7 @@ class MovableDdp:
 
         hook.__annotations__.clear()  # DDP insists on its own types there
         ddp.register_comm_hook(None, hook)
-        torch_internals.guard_ddp_forward(ddp, self._guarded)
+        pytorch.guard_ddp_forward(ddp, self._guarded)
 
     def _guarded(self, collective: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:

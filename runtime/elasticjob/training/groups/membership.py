@@ -10,7 +10,6 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
-from elasticjob import torch_internals
 from elasticjob.probe import rank_reads
 from elasticjob.protocol.messages import Failure, TrainerOrders
 from elasticjob.protocol.peer_errors import GROUP_BROKE
@@ -22,6 +21,7 @@ from elasticjob.training.agent_link import AgentLink
 from elasticjob.training.groups.process_group import GroupBroke
 from elasticjob.training.groups.swap import SwappableGroup
 from elasticjob.training.groups.swap_nccl import SwappableNcclGroup
+from elasticjob.upstream import pytorch
 
 _NEW_ROUND = {"stepped": False, "paused": False, "failure": None, "handed_over": False, "fallback": ""}
 _ON_A_GPU = "the model is not on the CPU"  # swapping groups has never been run on GPUs
@@ -51,7 +51,7 @@ def why_steps_must_restart(link: AgentLink, device: torch.device) -> str:
         return _why_rank_is_fixed() if _is_on_cpu(device) else _ON_A_GPU
     if _is_on_cpu(device):
         return ""
-    if gpu.is_gpu(device) and torch_internals.can_abort_nccl():
+    if gpu.is_gpu(device) and pytorch.can_abort_nccl():
         link.warn(Reason.IN_PLACE_ON_GPU, _UNTESTED)
         return ""
     link.warn(Reason.NOT_IN_PLACE, "InPlace needs a model on the CPU, or on CUDA with torch 2.6 or later")
@@ -66,11 +66,11 @@ def why_ddp_must_restart(link: AgentLink, ddp: object, device: torch.device) -> 
         if os.environ.get(variable("strategy")) == "InPlace":
             link.warn(Reason.NOT_IN_PLACE, "With run.track, InPlace needs gloo and a model on the CPU")
         return _ON_A_GPU
-    if torch_internals.count_groups() > 1:
+    if pytorch.count_groups() > 1:
         return "the script has more than one process group"
     if not rank_reads.is_watching():
         return "the script imports elasticjob only after it has made its process group"
-    return _why_rank_is_fixed() or torch_internals.why_ddp_is_fixed(ddp)
+    return _why_rank_is_fixed() or pytorch.why_ddp_is_fixed(ddp)
 
 
 def _why_rank_is_fixed() -> str:
@@ -82,7 +82,7 @@ class Membership:
         self._link, self._device = link, device
         self._group: SwappableGroup | None = None
         link.on_orders = self._abort_if_ended
-        atexit.register(torch_internals.destroy_default_group)
+        atexit.register(pytorch.destroy_default_group)
 
     def adopt_default_group(self) -> SwappableGroup:
         assert self._link.orders.seat is not None
@@ -114,7 +114,7 @@ class Membership:
             last = self._group.round
             link.wait_for(lambda: link.orders.ended >= last)  # a peer may still be reading its last collective
             self._group.leave()
-        torch_internals.destroy_default_group()  # the world of one in which the script has set itself up
+        pytorch.destroy_default_group()  # the world of one in which the script has set itself up
         while True:
             orders = link.orders
             if orders.seat and orders.seat.round > orders.ended:

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from elasticjob import torch_internals
 from elasticjob.training import gpu
+from elasticjob.upstream import pytorch
 
 NCCL_FAILED = "NCCL communicator was aborted, or is about to be, after an error or a timeout"
 
@@ -47,19 +47,19 @@ class ProcessGroup:
             return
         with self.with_deadline(), self._communicating():
             gpu.wait(self._gpu)
-            if torch_internals.hides_nccl_errors():
+            if pytorch.hides_nccl_errors():
                 dist.all_reduce(torch.zeros(1, device=self._gpu))
                 gpu.wait(self._gpu)
-            elif torch_internals.has_nccl_error():
+            elif pytorch.has_nccl_error():
                 raise RuntimeError(NCCL_FAILED)
         with self._communicating():
             self._gloo.barrier().wait()
-        self._confirmed = torch_internals.nccl_collectives_started()
+        self._confirmed = pytorch.nccl_collectives_started()
 
     def is_in_doubt(self) -> bool:
         """Whether a collective has begun since `confirm`. The GPU may be stuck in it, or have gone on with garbage."""
         has_peers = self._gpu is not None and self.world_size > 1
-        return has_peers and self._confirmed != torch_internals.nccl_collectives_started()
+        return has_peers and self._confirmed != pytorch.nccl_collectives_started()
 
     def gather(self, *numbers: int) -> list[list[int]]:
         """Each rank's numbers, on every rank."""
@@ -131,7 +131,7 @@ def default_group(device: torch.device) -> ProcessGroup:
         if "WORLD_SIZE" not in os.environ:
             return ProcessGroup()
         dist.init_process_group("nccl" if gpu.is_gpu(device) else "gloo")
-        atexit.register(torch_internals.destroy_default_group)
+        atexit.register(pytorch.destroy_default_group)
     rank, world_size = dist.get_rank(), dist.get_world_size()
     if dist.get_backend() == "gloo":
         return ProcessGroup(rank, world_size, dist.group.WORLD)

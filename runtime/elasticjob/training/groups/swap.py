@@ -20,11 +20,11 @@ from typing import Any
 
 import torch.distributed as dist
 
-from elasticjob import torch_internals
 from elasticjob.protocol import slurm
 from elasticjob.protocol.messages import Assignment
 from elasticjob.training.agent_link import AgentLink
 from elasticjob.training.groups.process_group import GroupBroke, ProcessGroup
+from elasticjob.upstream import pytorch
 
 _TIMEOUT = datetime.timedelta(minutes=30)  # torch's default. The coordinator detects a lost peer
 
@@ -78,7 +78,7 @@ class SwappableGroup(ProcessGroup):
             if not self._is_aborted:
                 self._store, self._gloo = connected
                 store = vars(dist)["PrefixStore"]("default", self._store)
-                torch_internals.init_default_group(store, self.rank, self.world_size, self._gloo, self._gpu is not None)
+                pytorch.init_default_group(store, self.rank, self.world_size, self._gloo, self._gpu is not None)
         self._export_variables()
 
     def _unless_aborted(self, link: AgentLink, action: Callable[[], Any]) -> Any:
@@ -102,7 +102,7 @@ class SwappableGroup(ProcessGroup):
 
     def _connect(self) -> tuple[Any, Any]:
         address, port = self._assignment.master_address, self._assignment.master_port
-        while self.rank and not torch_internals.is_listening(address, port):
+        while self.rank and not pytorch.is_listening(address, port):
             if self._is_aborted:
                 raise GroupBroke
             time.sleep(0.002)
@@ -165,7 +165,7 @@ class SwappableGroup(ProcessGroup):
 
     def leave(self) -> None:
         self.abort()
-        torch_internals.destroy_default_group()
+        pytorch.destroy_default_group()
         # Freeing them waits for their threads, which takes a third of a whole swap.
         spent, self._store, self._gloo = [self._store, self._gloo], None, None
         threading.Thread(target=spent.clear, daemon=True).start()

@@ -16,12 +16,12 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.distributed as dist
 
-from elasticjob import torch_internals
 from elasticjob.protocol.messages import Assignment
 from elasticjob.training import gpu
 from elasticjob.training.agent_link import AgentLink
 from elasticjob.training.groups.process_group import NCCL_FAILED
 from elasticjob.training.groups.swap import SwappableGroup
+from elasticjob.upstream import pytorch
 
 DEADLINE_SECONDS = 600.0  # torch's default for NCCL
 _ABORT_SECONDS = 5.0
@@ -71,7 +71,7 @@ class SwappableNcclGroup(SwappableGroup):
             ranks = torch.ones(1, device=self._device)
             work = nccl.allreduce([ranks])
             if self._is_aborted:  # before there was anything to abort
-                torch_internals.abort_collectives([nccl])
+                pytorch.abort_collectives([nccl])
             work.wait()
             if ranks.item() != self.world_size:
                 raise RuntimeError(f"NCCL's first all-reduce counted {ranks.item():g} of {self.world_size} ranks")
@@ -87,7 +87,7 @@ class SwappableNcclGroup(SwappableGroup):
     def _watch(self, link: AgentLink) -> None:
         """A link between two pods can fail while both stay in the round."""
         while not self._is_aborted:
-            if torch_internals.has_nccl_error():
+            if pytorch.has_nccl_error():
                 self.abort(NCCL_FAILED)
             elif time.monotonic() > self._deadline:
                 self.abort(f"a collective on the GPU did not end within {DEADLINE_SECONDS:g} s")
@@ -98,10 +98,10 @@ class SwappableNcclGroup(SwappableGroup):
     def _cut(self) -> None:
         """NCCL goes first, because its threads use the store's connection. The group keeps its ranks until `leave`."""
         if dist.is_initialized():
-            _try_to(torch_internals.abort_collectives)
+            _try_to(pytorch.abort_collectives)
         super()._cut()
 
     def leave(self) -> None:
         self.abort()
-        torch_internals.abort_nccl()  # destroying the group would wait for its collectives
+        pytorch.abort_nccl()  # destroying the group would wait for its collectives
         super().leave()

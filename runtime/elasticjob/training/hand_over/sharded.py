@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 
-from elasticjob import torch_internals
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import variable
 from elasticjob.training.agent_link import AgentLink
@@ -24,6 +23,7 @@ from elasticjob.training.groups import transfer
 from elasticjob.training.groups.process_group import ProcessGroup
 from elasticjob.training.hand_over import files, placement
 from elasticjob.training.hand_over.placement import Box, Place
+from elasticjob.upstream import pytorch
 
 _STEPS_PER_COPY = 40  # in time, so that copies take a fortieth of it
 
@@ -39,7 +39,7 @@ def to_record(tree: Tree, world_size: int) -> Tree:
         nonlocal elements
         if not shards.is_sharded(tensor):
             return tensor
-        pieces.append((shards.name_of(key), *torch_internals.local_shard(tensor)))
+        pieces.append((shards.name_of(key), *pytorch.local_shard(tensor)))
         elements += tensor.numel()
         return meta_tensor(tensor)
 
@@ -134,7 +134,7 @@ def assemble(group: ProcessGroup, records: list[Tree], allocate: Callable[[Key, 
         if not outline.is_meta:
             return outline
         tensor, pieces = allocate(key, outline), held[shards.name_of(key)]
-        at, local = torch_internals.local_shard(tensor) if shards.is_sharded(tensor) else ([0] * tensor.dim(), tensor)
+        at, local = pytorch.local_shard(tensor) if shards.is_sharded(tensor) else ([0] * tensor.dim(), tensor)
         wanted = Box(at, local.shape)
         for index, part in placement.sources(wanted, [(rank, box) for rank, _, box in pieces], group.rank):
             requests.append([*pieces[index][:2], part.offsets, part.sizes])
