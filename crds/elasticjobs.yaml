@@ -1157,13 +1157,6 @@ spec:
                   firstReplicas:
                     description: With resize.attach, the size of the job's first full round, which fixes its global batch.
                     type: integer
-                  mayGang:
-                    description: Whether its first pods came from a release that makes PodGroups. A later one alone would
-                      never fill a gang.
-                    type: boolean
-                  mayLearn:
-                    description: Whether it began under the strategy Auto. A job that began under Restart keeps that.
-                    type: boolean
                   attempt:
                     description: The value of spec.attempt that was last acted on.
                     type: integer

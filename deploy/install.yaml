@@ -1198,13 +1198,6 @@ spec:
                   firstReplicas:
                     description: With resize.attach, the size of the job's first full round, which fixes its global batch.
                     type: integer
-                  mayGang:
-                    description: Whether its first pods came from a release that makes PodGroups. A later one alone would
-                      never fill a gang.
-                    type: boolean
-                  mayLearn:
-                    description: Whether it began under the strategy Auto. A job that began under Restart keeps that.
-                    type: boolean
                   attempt:
                     description: The value of spec.attempt that was last acted on.
                     type: integer
@@ -1448,8 +1441,6 @@ metadata:
   namespace: elasticjob-system
 spec:
   replicas: 2
-  # Release 0.1.0 holds no Lease, so it must be gone before a newer one starts. Jobs train on meanwhile.
-  strategy: {type: Recreate}
   selector:
     matchLabels:
       app.kubernetes.io/name: elasticjob

@@ -31,12 +31,6 @@ class Job(Model):
         return self.metadata.name
 
     @property
-    def strategy(self) -> str:
-        """The API server fills in today's default for a job that was stored without one, or is replaced without one."""
-        asked, ledger = self.spec.resize.strategy, self.status.ledger
-        return "Restart" if asked == "Auto" and ledger.next_pod_index and not ledger.may_learn else asked
-
-    @property
     def queue(self) -> str:
         """The Kueue queue of all of its workers. Empty if they differ, or if a template has a pod group of its own."""
         labels = [role.template.labels for role in self.spec.roles.values()]

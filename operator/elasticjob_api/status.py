@@ -161,10 +161,6 @@ class Ledger(Model):
     """The replica count that was last acted on."""
     first_replicas: int = 0
     """With resize.attach, the size of the job's first full round, which fixes its global batch."""
-    may_gang: bool = False
-    """Whether its first pods came from a release that makes PodGroups. A later one alone would never fill a gang."""
-    may_learn: bool = False
-    """Whether it began under the strategy Auto. A job that began under Restart keeps that."""
     attempt: int = 0
     """The value of spec.attempt that was last acted on."""
     dismissed: Indexes = frozenset()

@@ -6,7 +6,7 @@ import torch
 
 from elasticjob.protocol import wire
 from elasticjob.protocol.messages import TrainerState
-from elasticjob.protocol.peer_errors import is_peer_error
+from elasticjob.protocol.peer_errors import is_peer_failure
 from elasticjob.training.agent_link import AgentLink
 from elasticjob.training.groups.membership import Membership
 from elasticjob.training.groups.process_group import GroupBroke
@@ -19,4 +19,4 @@ def test_a_broken_group_is_reported_with_its_reason():
     membership.report_break(GroupBroke("no more groups"))
     failure = wire.decode(wire.encode(link.state), TrainerState).failure
     assert (failure.rank, failure.reason) == (2, "SwapFailed")
-    assert is_peer_error(failure.message)
+    assert is_peer_failure(failure)

@@ -152,11 +152,6 @@ def test_a_note_is_told_once():
     ]
 
 
-def test_a_runtime_that_ignores_allowed_sizes_is_named():
-    job = Passes(training=[0, 1], resize={"allowedSizes": [2]})
-    assert [c.reason for c in job.status.conditions if c.type == "Degraded"] == ["OldRuntime"]
-
-
 @pytest.mark.parametrize(
     ("folder", "why"),
     [
@@ -195,10 +190,10 @@ PLAIN = {"command": ["python", "/data/torchrun-logs/train.py"]}
     ("settings", "phase", "warning"),
     [
         ({"nprocPerNode": 2, "container": TWO_GPUS}, "Pending", None),
-        ({"nprocPerNode": "3", "container": TWO_GPUS}, "Pending", "TooFewGpus"),
+        ({"nprocPerNode": "3", "container": TWO_GPUS}, "Failed", "TooFewGpus"),
         (
             {"container": {**TWO_GPUS, "command": ["torchrun", "--nproc_per_node", "8", "a.py"]}},
-            "Pending",
+            "Failed",
             "TooFewGpus",
         ),
         ({"nprocPerNode": 3, "launcher": "Operator", "container": {**TWO_GPUS, **PLAIN}}, "Failed", "TooFewGpus"),

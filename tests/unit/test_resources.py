@@ -142,10 +142,3 @@ def test_who_may_reach_the_coordinator(host_network, cidrs, sources):
     assert workers.get("from", []) == sources
     assert operator["ports"] == [{"port": 29401, "protocol": "TCP"}]
     assert policy["spec"]["policyTypes"] == ["Ingress"]
-
-
-def test_a_job_that_an_older_release_started_is_not_put_into_a_gang():
-    job = make_job(pod={"schedulerName": "volcano"})
-    assert "scheduling.k8s.io/group-name" in worker_pod(job, 0, [])["metadata"]["annotations"]
-    job.status.ledger.replicas = 2
-    assert "scheduling.k8s.io/group-name" not in worker_pod(job, 2, [])["metadata"]["annotations"]

@@ -5,8 +5,6 @@ metadata:
   namespace: {{ .Release.Namespace }}
 spec:
   replicas: {{ .Values.replicas | default 2 }}
-  # Release 0.1.0 holds no Lease, so it must be gone before a newer one starts. Jobs train on meanwhile.
-  strategy: {type: Recreate}
   selector:
     matchLabels: {{- include "elasticjob.selector" . | nindent 6 }}
   template:

@@ -10,8 +10,6 @@ _QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 
 
 def scheduler_of(job: Job) -> Scheduler | None:
-    if job.status.ledger.replicas and not job.status.ledger.may_gang:
-        return None
     if job.spec.scheduling.gang != "Auto":
         return SCHEDULERS.get(job.spec.scheduling.gang)
     template = job.spec.template.to_json()

@@ -95,7 +95,7 @@ def _hook_variables(job: Job, role: Role, index: int, spec: Object) -> list[Obje
         "launcher": job.spec.launcher,
         "role": role.name if job.spec.groups else None,
         "etcd_endpoint": job.spec.rendezvous.endpoint,
-        "strategy": job.strategy,
+        "strategy": job.spec.resize.strategy,
         "preload": ",".join(job.spec.resize.preload or []) or None,
         "attach": None if attach is None else attach.global_batch or f"{job.status.ledger.first_replicas} pods",
         # The kubelet expands $(NAME) in a variable's value, and turns $$ into $.

@@ -11,7 +11,6 @@ from typing import Optional
 from elasticjob.protocol.summaries import Collective, Progress, Schedule, SlowRank
 
 VERSION = 1
-REVISION = 1  # within a version, for what an older coordinator would silently ignore
 DEFAULT_HEARTBEAT_TIMEOUT = 4.0
 DEFAULT_STOP_GRACE = 5.0
 MAX_LISTED_PODS = 64  # in status, and so in saved_members
@@ -366,7 +365,6 @@ class View:
     gave_up: Optional[GiveUp] = None
     finish: Optional[Finish] = None
     closure: Optional[Closure] = None
-    revision: int = 0
     preparing: list[str] = field(default_factory=list)  # connected, and not ready for a round yet
     last_save: Optional[Save] = None
     notes: list[Note] = field(default_factory=list)

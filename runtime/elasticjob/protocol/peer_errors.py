@@ -5,7 +5,6 @@ import re
 from elasticjob.protocol.messages import Failure
 from elasticjob.protocol.reasons import Reason
 
-GROUP_BROKE = "The process group broke"  # begins the message of a SwapFailed. Older runtimes send only that text
 _TORCH_PEER_ERROR = re.compile(
     r"Connection closed by peer|\[[^\]\n]*gloo[^\]\n]*\].*(Connection re(set|fused)|Broken pipe|[Tt]imed out)"
     r"|Gloo connectFullMesh failed|DistNetworkError(?!.*(EADDRINUSE|[Aa]ddress already in use))|DistStoreError"
@@ -20,8 +19,8 @@ def is_timeout(error_text: str) -> bool:
 
 
 def is_peer_error(error_text: str) -> bool:
-    return error_text.startswith(GROUP_BROKE) or _TORCH_PEER_ERROR.search(error_text) is not None
+    return _TORCH_PEER_ERROR.search(error_text) is not None
 
 
 def is_peer_failure(failure: Failure) -> bool:
-    return failure.reason == Reason.SWAP_FAILED or _TORCH_PEER_ERROR.search(failure.message) is not None
+    return failure.reason == Reason.SWAP_FAILED or is_peer_error(failure.message)

@@ -281,9 +281,6 @@ class Reason(str, Enum):
     SPARE = "Spare", Entry(
         Topic.WAIT, "The pod is ready, but `resize.allowedSizes` has no size that includes it. It replaces the next "
         "member that is lost.")
-    OLD_RUNTIME = "OldRuntime", Entry(
-        Topic.WAIT, "A job keeps the runtime that it was created with. This job's runtime ignores `allowedSizes` and "
-        "`AfterCheckpoint`.", "Delete the job and apply it again, to give it the current runtime.")
     SUSPENDED = "Suspended", Entry(
         Topic.WAIT, "`spec.suspend` is true.", "Start it again: kubectl elasticjob resume {job}")
     NO_STATUS = "NoStatus", Entry(

@@ -53,7 +53,7 @@ def suspect_node(observed: Observation, fault: Fault) -> str:
     """The fault's node, if a node can cause a fault of that kind, and no other node had it too."""
     pod = observed.pods.by_name.get(fault.pod)
     is_unexplained = fault.reason in (Reason.KILLED, Reason.SCRIPT_ERROR) and not fault.failure.is_mistake
-    # The script's own sys.exit, and an older runtime's report, come without a step.
+    # The script's own sys.exit comes without a step.
     is_known = fault.failure.exit_code < 0 or fault.failure.step is not None
     nodes = {other.node for name in fault.alike if (other := observed.pods.by_name.get(name))}
     return pod.node if pod and is_unexplained and is_known and nodes <= {pod.node} else ""

@@ -20,6 +20,6 @@ def diagnose(failure: Failure, peers_unreachable: bool = False) -> Reason:
             return reason
     if peers_unreachable and (own or is_peer_error(failure.message)):
         return Reason.PEER_UNREACHABLE
-    if own or failure.message.startswith("The process group broke"):  # older runtimes send only this text
+    if own:
         return Reason.SWAP_FAILED
     return Reason.KILLED if failure.exit_code < 0 else Reason.SCRIPT_ERROR

@@ -79,11 +79,8 @@ def _check_gpus(job: Job, role: Role) -> Findings:
     spec, trainer = job.spec, role.template.trainer
     procs = str(role.nproc_per_node or (spec.launcher == "InCommand" and command.nproc_flag(trainer)) or "")
     is_shared = job.metadata.annotations.get(names.SHARE_GPUS_ANNOTATION) == "true"
-    if is_shared or not procs.isdecimal() or not 0 < trainer.gpus < int(procs):
-        return
-    end = _refusal(role, Reason.TOO_FEW_GPUS, f"Each pod has {procs} processes and {count(trainer.gpus, 'GPU')}")
-    # Released versions accept the other manifests, and those work with gloo.
-    yield end if spec.groups or spec.launcher == "Operator" else warning(Reason.TOO_FEW_GPUS, end.message)
+    if not is_shared and procs.isdecimal() and 0 < trainer.gpus < int(procs):
+        yield _refusal(role, Reason.TOO_FEW_GPUS, f"Each pod has {procs} processes and {count(trainer.gpus, 'GPU')}")
 
 
 def _check_claims(spec: Spec, role: Role) -> Findings:

@@ -27,8 +27,7 @@ def new_notes(reported: list[str], view: View) -> tuple[list[str], list[Event]]:
     """Each note gets one Event, however many pods send it. A failed save becomes a condition instead."""
     events = []
     for note in view.notes:
-        # Running jobs have digests of exactly this text in their status.
-        digest = hashlib.sha256(f"Note(reason={str(note.reason)!r}, message={note.message!r})".encode()).hexdigest()[:8]
+        digest = hashlib.sha256(f"{note.reason}: {note.message}".encode()).hexdigest()[:8]
         if note.reason != Reason.CHECKPOINT_FAILED and digest not in reported:
             reported = [*reported, digest][-_DIGESTS_KEPT:]
             message = with_advice(note.message, note.reason) if is_about_result(note.reason) else note.message

@@ -75,8 +75,6 @@ def _started(job: Job, before: Status, now: datetime) -> Status:
         # What the user has changed is not the harm of a resize. The learning rate is still compared.
         ledger.schedule = ledger.schedule and ledger.schedule.model_copy(update={"world_size": 0})
         ledger.script_digest, ledger.last_mistake, status.warnings = script_digest, "", None
-    ledger.may_gang |= ledger.is_first_pass
-    ledger.may_learn |= job.strategy == "Auto"
     if job.spec.resize.attach is not None:
         ledger.first_replicas = ledger.first_replicas or job.spec.fit(job.spec.replicas)
     clear_condition(status, now, "Suspended", "Resumed")

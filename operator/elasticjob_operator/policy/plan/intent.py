@@ -17,7 +17,7 @@ def make_intent(pods: JobPods, status: Status, is_refused: bool) -> Intent:
         minimum=spec.minimum,
         groups=spec.group_sizes,
         list_hosts=spec.slurm_env,
-        retry_cold=pods.job.strategy == "Auto",
+        retry_cold=pods.job.spec.resize.strategy == "Auto",
         readmit=spec.rejoin.policy != "Never",
         after_checkpoint=spec.rejoin.policy == "AfterCheckpoint",
         allowed_sizes=spec.resize.allowed_sizes or [],

@@ -43,8 +43,6 @@ def _problems(observed: Observation, pods: JobPods, view: View | None) -> Iterat
         yield Wait(Reason.PEER_UNREACHABLE, cut)
     if wait and wait.reason in (Reason.ETCD_UNREACHABLE, Reason.ETCD_WITHOUT_V2):
         yield wait
-    if not view.revision and pods.job.spec.resize.allowed_sizes:
-        yield Wait(Reason.OLD_RUNTIME, "The job keeps its original runtime, which ignores allowedSizes")
     yield from (Wait(note.reason, note.message) for note in view.notes if note.reason == Reason.CHECKPOINT_FAILED)
 
 

@@ -11,7 +11,6 @@ from elasticjob.protocol.messages import (
     HAND_OVER,
     IN_PLACE,
     RESTART,
-    REVISION,
     WARM_RESTART,
     Intent,
     Member,
@@ -92,7 +91,7 @@ class RoundHistory:
 
     def view(self, handler: str = "") -> View:
         history, last_rounds = list(self._records), dict(self.last_rounds)
-        return View(handler, self.number, self.members, history=history, last_rounds=last_rounds, revision=REVISION)
+        return View(handler, self.number, self.members, history=history, last_rounds=last_rounds)
 
 
 def _world_size(members: list[Member]) -> int:

@@ -12,7 +12,6 @@ import torch.distributed as dist
 
 from elasticjob.probe import rank_reads
 from elasticjob.protocol.messages import Failure, TrainerOrders
-from elasticjob.protocol.peer_errors import GROUP_BROKE
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import variable
 from elasticjob.protocol.text import last_lines
@@ -102,7 +101,7 @@ class Membership:
         """Also closes our connections, so that ranks which were not waiting for the lost one see the break."""
         assert self._group is not None
         if self._link.orders.ended < self._group.round:
-            message = f"{GROUP_BROKE}: {last_lines(str(error), 1000)}"
+            message = f"The process group broke: {last_lines(str(error), 1000)}"
             failure = Failure(self._group.rank, 0, message, time.monotonic(), reason=Reason.SWAP_FAILED)
             self._link.report(failure=failure)
         self._group.abort()
