@@ -11,7 +11,7 @@ NOWHERE = {"nodeSelector": {"no": "such-node"}}
 PARKED = {"pod": NOWHERE, "rendezvous": {"coordinator": NOWHERE}}
 
 
-def test_f13_what_keeps_pods_from_starting_is_shown(new_job, cluster, namespace):
+def test_what_keeps_pods_from_starting_is_shown(new_job, cluster, namespace):
     claim = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]}
     parked_coordinator = {"rendezvous": PARKED["rendezvous"]}
     quota = {"metadata": {"name": "quota", "namespace": namespace}, "spec": {"hard": {"pods": "2"}}}

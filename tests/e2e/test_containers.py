@@ -37,7 +37,7 @@ def test_each_pod_has_a_process_for_each_of_its_own_gpus(new_job, gpus):
     assert job.trains(3) == ["gpus-large-0", "gpus-large-0", "gpus-worker-1"]
 
 
-def test_s3_more_processes_than_gpus(new_job):
+def test_more_processes_than_gpus(new_job):
     job = new_job(groups=[{"name": "large", "nprocPerNode": 4}], container={"resources": {"limits": {GPU: 2}}}).apply()
     failed = job.reaches("Failed", reason="TooFewGpus")
     assert failed["message"].startswith("In group large: Each pod has 4 processes and 2 GPUs")

@@ -20,7 +20,7 @@ def kill_node(cluster):
         cluster.ctl("start-node", node)
 
 
-def test_f1_a_node_dies(new_job, cluster, kill_node):
+def test_a_node_dies(new_job, cluster, kill_node):
     """With the coordinator on it, too."""
     node = next(node for node in cluster.nodes() if node != cluster.operator_pod()["spec"]["nodeName"])
     job = new_job(replicas=3, minReplicas=2, pod=SPREAD, rendezvous=coordinator_on(node)).apply()
@@ -60,7 +60,7 @@ def test_a_pod_moves_off_the_node_on_which_it_keeps_crashing(new_job, cluster):
     assert (after["spec"], after["metadata"]["labels"]) == (before["spec"], before["metadata"]["labels"])
 
 
-def test_f2_eviction_and_kubelet_rejection(new_job, cluster):
+def test_eviction_and_kubelet_rejection(new_job, cluster):
     job = new_job(minReplicas=1)
     survivor, evicted = job.apply().trains(2)
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": evicted}}
@@ -79,7 +79,7 @@ def test_f2_eviction_and_kubelet_rejection(new_job, cluster):
     rejected.assert_free()
 
 
-def test_f2_preemption(new_job, cluster):
+def test_preemption(new_job, cluster):
     job = new_job(minReplicas=1, container=ONE_POD_PER_NODE).apply()
     survivor, victim = job.trains(2)
     urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9}
@@ -94,7 +94,7 @@ def test_f2_preemption(new_job, cluster):
     job.assert_free(survivor)
 
 
-def test_f7_the_coordinator_is_deleted(new_job):
+def test_the_coordinator_is_deleted(new_job):
     job = new_job(minReplicas=1).apply()
     members = job.trains(2)
     job.delete_coordinator()
@@ -123,7 +123,7 @@ def test_the_api_server_is_away(new_job, cluster):
     job.assert_free(*survivors)
 
 
-def test_f12_a_whole_round_is_cut_off(new_job, cluster):
+def test_a_whole_round_is_cut_off(new_job, cluster):
     job = new_job(minReplicas=1, rendezvous={"heartbeatTimeoutSeconds": 2}).apply()
     members = job.trains(2)
     pods = job.pods().values()
@@ -140,7 +140,7 @@ def test_f12_a_whole_round_is_cut_off(new_job, cluster):
     job.assert_free(*members)
 
 
-def test_s6_two_pods_cannot_reach_each_other(new_job, cluster):
+def test_two_pods_cannot_reach_each_other(new_job, cluster):
     job = new_job(replicas=3, container=ONE_POD_PER_NODE).apply()
     first, second, third = job.trains(3)
     pods = job.pods()

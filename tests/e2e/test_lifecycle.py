@@ -69,7 +69,7 @@ def test_nothing_is_written_while_nothing_changes(new_job, cluster):
     assert before < at_rest == cluster.writes()
 
 
-def test_c5_a_job_made_again_meets_nothing_old(new_job):
+def test_a_job_made_again_meets_nothing_old(new_job):
     old = new_job("again").apply()
     old_members = old.trains(2)
     lingerer = old_members[0]

@@ -34,7 +34,7 @@ def test_two_pods_train_and_succeed(new_job):
 
 
 @pytest.mark.parametrize("policy", ["Always", "Never"])
-def test_m4_a_worker_that_returns(new_job, policy):
+def test_a_worker_that_returns(new_job, policy):
     job = new_job(minReplicas=1, rejoin={"policy": policy}).apply()
     stayer, traveller = job.trains(2)
     pod = job.pods()[traveller]
@@ -53,7 +53,7 @@ def test_m4_a_worker_that_returns(new_job, policy):
     assert "lastClosed" not in job.rendezvous
 
 
-def test_m6_a_pending_pod_holds_up_nobody(new_job):
+def test_a_pending_pod_holds_up_nobody(new_job):
     job = new_job(replicas=4, minReplicas=2, container=ONE_POD_PER_NODE, rejoin={"settleSeconds": 600}).apply()
     members = job.trains(3)
     (waiting,) = wait_for(lambda: job.reaches("Running") and job.rendezvous["waiting"])
@@ -74,7 +74,7 @@ def test_the_wait_below_the_minimum_can_be_limited(new_job):
     wait_for(lambda: not job.pods() and not job.pods("coordinator"))
 
 
-def test_m8_replicas_outside_the_bounds_are_refused(new_job):
+def test_replicas_outside_the_bounds_are_refused(new_job):
     job = new_job(minReplicas=2, maxReplicas=3).apply()
     members = job.trains(2)
     assert "replicas must not be above maxReplicas" in job.scale(4, check=False).stderr
@@ -85,7 +85,7 @@ def test_m8_replicas_outside_the_bounds_are_refused(new_job):
     assert job.groups() == [2]
 
 
-def test_m9_hostnames_need_not_resolve(new_job):
+def test_hostnames_need_not_resolve(new_job):
     """On the host's network, not even a pod's own name does."""
     job = new_job(pod={"hostNetwork": True}, container=ONE_POD_PER_NODE).apply()
     first, second = job.trains(2)

@@ -19,7 +19,7 @@ def closure(job):
 
 
 @pytest.mark.parametrize(("backend", "action"), [("C10d", "Reopened"), ("Managed", "KeptOpen")])
-def test_c1_an_agent_times_out(new_job, cluster, backend, action):
+def test_an_agent_times_out(new_job, cluster, backend, action):
     # Worker 0 starts only once worker 1 waits, so that with the stock handler there is a victim.
     container = by_worker({0: f"{WAIT_FOR_GO}; {IMPATIENT}", 2: "until [ -e /job/rest ]; do sleep 0.1; done"})
     job = new_job(replicas=3, container=container, rendezvous={"backend": backend}).apply()
@@ -42,7 +42,7 @@ def test_c1_an_agent_times_out(new_job, cluster, backend, action):
     assert job.status["restarts"] == 0
 
 
-def test_c2_an_agent_spends_its_restarts(new_job):
+def test_an_agent_spends_its_restarts(new_job):
     job = new_job(rendezvous=STOCK, container={"command": ["torchrun", "--max-restarts=1", SCRIPT]}).apply()
     _, culprit = job.trains(2)
     job.order(1, "raise ValueError('first')")
@@ -61,7 +61,7 @@ def test_c2_an_agent_spends_its_restarts(new_job):
 
 
 @pytest.mark.parametrize("backend", ["C10d", "Managed"])
-def test_c3_torch_2_6_closes_on_sigterm(new_job, cluster, backend):
+def test_torch_2_6_closes_on_sigterm(new_job, cluster, backend):
     job = new_job(minReplicas=1, rendezvous={"backend": backend}, **other_torch(cluster, "2.6")).apply()
     survivor, leaver = job.trains(2)
     assert job.lines("start")[0]["torch"].startswith("2.6")
@@ -78,7 +78,7 @@ def test_c3_torch_2_6_closes_on_sigterm(new_job, cluster, backend):
     job.succeeds()
 
 
-def test_c4_on_closed_fail(new_job):
+def test_on_closed_fail(new_job):
     job = new_job(container=by_worker({0: IMPATIENT, 1: WAIT_FOR_GO}), rendezvous={**STOCK, "onClosed": "Fail"}).apply()
     failed = job.reaches("Failed", reason="RendezvousClosed")
     assert failed["message"].startswith(f"{job.name}-worker-0 closed the rendezvous when it timed out")

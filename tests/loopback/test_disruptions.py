@@ -3,7 +3,7 @@
 from tests.support.waiting import wait_for
 
 
-def test_f3_a_frozen_member(new_job, cluster):
+def test_a_frozen_member(new_job, cluster):
     job = new_job(minReplicas=1).apply()
     frozen, survivor = job.trains(2)
     job.order(0, "import signal; signal.signal(signal.SIGTERM, lambda *_: log('saved-stale-state')); log('armed')")
@@ -47,7 +47,7 @@ def test_a_stock_member_that_stays_frozen_is_replaced(new_job):
     job.assert_free(survivor)
 
 
-def test_f8_the_operator_is_away(new_job, cluster):
+def test_the_operator_is_away(new_job, cluster):
     job = new_job(replicas=3, minReplicas=1).apply()
     first, second, third = job.trains(3)
     cluster.scale_operator(0)
@@ -68,7 +68,7 @@ def test_f8_the_operator_is_away(new_job, cluster):
     assert job.status["lastFailure"]["pod"] == second
 
 
-def test_f9_a_second_loss_while_a_round_forms(new_job, cluster):
+def test_a_second_loss_while_a_round_forms(new_job, cluster):
     job = new_job(replicas=3, minReplicas=1, rejoin={"policy": "Never"}).apply()
     first, second, survivor = job.trains(3)
     job.order(1, "log('connecting'); time.sleep(600)", "start")  # of the next round: the third pod
@@ -79,7 +79,7 @@ def test_f9_a_second_loss_while_a_round_forms(new_job, cluster):
     job.assert_free(survivor)
 
 
-def test_f10_a_long_grace_period_is_the_scripts(new_job):
+def test_a_long_grace_period_is_the_scripts(new_job):
     job = new_job(replicas=1, pod={"terminationGracePeriodSeconds": 120}).apply()
     (pod,) = job.trains(1)
     save = "def save(*_):\n    time.sleep(35); log('saved'); os._exit(0)\n"

@@ -15,7 +15,7 @@ def failure(job):
     return wait_for(lambda: job.status.get("lastFailure"))
 
 
-def test_f4_the_first_rank_is_blamed_once(new_job):
+def test_the_first_rank_is_blamed_once(new_job):
     job = new_job(nprocPerNode=2).apply()
     pods = job.trains(4)
     # It closes its sockets first and dawdles, so the others fail, and exit, before it does.
@@ -61,7 +61,7 @@ def test_the_error_is_found_and_the_log_is_whole(new_job, flag):
     assert re.findall(r"^<(\d+)>$", log, re.MULTILINE) == list(map(str, range(20_000)))
 
 
-def test_f5_a_signal_again_and_again(new_job):
+def test_a_signal_again_and_again(new_job):
     job = new_job(failurePolicy={"maxRestarts": 2}, resize={"strategy": "Restart"})
     job.order(1, "os.kill(os.getpid(), 11)", always=True)
     job.apply().reaches("Failed", reason="RestartsExhausted")
@@ -74,7 +74,7 @@ def test_f5_a_signal_again_and_again(new_job):
     assert '"event": "start"' in job.logs(last["pod"])
 
 
-def test_f6_slow_noticers_enter_together(new_job):
+def test_slow_noticers_enter_together(new_job):
     job = new_job(replicas=3, minReplicas=1).apply()
     pods = job.trains(3)
     # Rank 2 would notice the fault ten minutes late, and does not even stop when asked.
@@ -86,7 +86,7 @@ def test_f6_slow_noticers_enter_together(new_job):
     assert job.groups() == [3, 3]
 
 
-def test_f11_rank_zero_dies_while_saving(new_job):
+def test_rank_zero_dies_while_saving(new_job):
     job = new_job().apply()
     pods = job.trains(2)
     job.order(0, "while not (FOLDER / 'go').exists(): time.sleep(0.1)\nraise OSError('disk full')", "end")
@@ -118,7 +118,7 @@ def test_exit_code_rules_and_the_refill(new_job):
 
 
 def test_known_causes_are_named(new_job):
-    """S1, S2 and more: each error is really caused, one after the other."""
+    """Each error is really caused, one after the other."""
     ignore = [{"action": "Ignore", "onExitCodes": {"operator": "NotIn", "values": [255]}}]
     job = new_job(replicas=1, resize={"strategy": "WarmRestart"}, failurePolicy={"rules": ignore}).apply()
     torn = (
@@ -149,7 +149,7 @@ def test_known_causes_are_named(new_job):
     job.trains(1)
 
 
-def test_s7_a_command_without_a_launcher(new_job):
+def test_a_command_without_a_launcher(new_job):
     job = new_job(replicas=3, failurePolicy={"maxRestarts": 1}, container={"command": ["python", SCRIPT]}).apply()
     job.reaches("Failed", reason="RestartsExhausted")
     assert failure(job)["reason"] == "NoLauncher"
@@ -165,7 +165,7 @@ def test_s7_a_command_without_a_launcher(new_job):
         pytest.param("import ctypes; ctypes.PyDLL(None).sleep(600)", id="c-with-the-gil"),
     ],
 )
-def test_s5_a_hang_names_the_odd_rank(new_job, stuck):
+def test_a_hang_names_the_odd_rank(new_job, stuck):
     job = new_job(replicas=1, nprocPerNode=3).apply()
     pods = job.trains(3)
     job.patch(failurePolicy={"hangTimeoutSeconds": 8})

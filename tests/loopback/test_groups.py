@@ -12,7 +12,7 @@ from tests.support.loopback import free_port
 from tests.support.reference import finish_and_compare
 
 
-def test_s4_pods_of_three_and_two_learn_what_one_process_does(new_job, cluster, tmp_path):
+def test_pods_of_three_and_two_learn_what_one_process_does(new_job, cluster, tmp_path):
     job = new_job("uneven").from_example("uneven/job.yaml").apply()
     job.reaches("Succeeded", seconds=180)
     members = [(member["pod"], member["ranks"]) for member in job.rendezvous["members"]]

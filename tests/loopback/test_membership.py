@@ -6,7 +6,7 @@ from tests.support.commands import WAIT_FOR_GO, by_worker
 from tests.support.waiting import wait_for
 
 
-def test_m1_a_deleted_worker_is_replaced(new_job):
+def test_a_deleted_worker_is_replaced(new_job):
     job = new_job(minReplicas=1).apply()
     survivor, victim = job.trains(2)
     job.delete_pod(victim)
@@ -19,7 +19,7 @@ def test_m1_a_deleted_worker_is_replaced(new_job):
     assert [event["message"].split(".")[0] for event in job.events("Disrupted")] == [f"{victim} was deleted"]
 
 
-def test_m2_scaling_down_removes_only_the_newest(new_job):
+def test_scaling_down_removes_only_the_newest(new_job):
     job = new_job(replicas=3).apply()
     *survivors, newest = job.trains(3)
     job.scale(2)
@@ -31,7 +31,7 @@ def test_m2_scaling_down_removes_only_the_newest(new_job):
     job.assert_free(*survivors)
 
 
-def test_m3_a_survivor_takes_rank_zero(new_job):
+def test_a_survivor_takes_rank_zero(new_job):
     job = new_job(replicas=3, minReplicas=2).apply()
     leader, *survivors = job.trains(3)
     job.cluster.signal(job.pods()[leader], "STOP")  # so that it cannot say goodbye
@@ -51,7 +51,7 @@ def test_policy_never_fails_below_the_minimum(new_job):
     assert '"event": "step"' in job.logs(survivor)
 
 
-def test_m5_newcomers_enter_together(new_job, cluster):
+def test_newcomers_enter_together(new_job, cluster):
     job = new_job(replicas=4, minReplicas=2)
     cluster.slow_pods.add(f"{job.name}-worker-5")
     job.apply(rejoin={"settleSeconds": 120})
@@ -65,7 +65,7 @@ def test_m5_newcomers_enter_together(new_job, cluster):
     assert job.causes(2) == ["Started", "ScaledUp"]
 
 
-def test_m7_below_the_minimum_the_job_waits(new_job):
+def test_below_the_minimum_the_job_waits(new_job):
     job = new_job(container=by_worker({1: WAIT_FOR_GO}), rejoin={"settleSeconds": 0}).apply()
     job.reaches("Running", "False", reason="BelowMinimum", message="1 of the 2 pods needed can join")
     reasons = wait_for(lambda: job.rendezvous["waiting"])

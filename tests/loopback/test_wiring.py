@@ -46,7 +46,7 @@ def test_a_command_that_overwrites_pythonpath(new_job):
     assert [member["ranks"] for member in job.rendezvous["members"]] == ["0-1", "2-3"]
 
 
-def test_s8_the_commands_own_flags_give_way(new_job):
+def test_the_commands_own_flags_give_way(new_job):
     flags = ["--standalone", "--nnodes=1", "--rdzv-endpoint", "localhost:0", "--nproc-per-node=3"]
     job = new_job(nprocPerNode=1, container={"command": ["torchrun", *flags, SCRIPT]}).apply()
     job.trains(2)
@@ -54,19 +54,19 @@ def test_s8_the_commands_own_flags_give_way(new_job):
     assert job.event("FlagsIgnored")["message"].endswith("--standalone, --nnodes, --rdzv-endpoint")
 
 
-def test_s8_a_flag_that_cannot_be_overridden(new_job):
+def test_a_flag_that_cannot_be_overridden(new_job):
     job = new_job(container={"command": None, "args": ["torchrun", "--standalone", SCRIPT]}).apply()
     assert job.reaches("Failed", reason="LauncherFlag")["message"].startswith("--standalone would keep each pod out")
     assert not job.pods()
 
 
-def test_s9_a_pod_that_trains_alone(new_job):
+def test_a_pod_that_trains_alone(new_job):
     job = new_job(container={"command": ["python", "-c", "print('trained')"]}).apply()
     assert "Start the script with torchrun" in job.reaches("Failed", reason="NeverJoined")["message"]
     assert job.logs(job.status["lastFailure"]["pod"]) == "trained\n"
 
 
-def test_s10_nothing_is_trained_after_a_resize(new_job):
+def test_nothing_is_trained_after_a_resize(new_job):
     job = new_job(replicas=1, minReplicas=1).apply()
     job.trains(1)
     job.order(0, "sys.exit(0)", "start")

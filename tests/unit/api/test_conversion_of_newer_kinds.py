@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from elasticjob_api.conversion.convert import ConversionError, convert
 from elasticjob_api.spec import Spec
 from kubectl_elasticjob.cli import main
-from tests.unit.test_conversion import paths
+from tests.unit.api.test_conversion import paths
 
 TRAINER_API = "trainer.kubeflow.org/v1alpha1"
 INDEX = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}

@@ -12,7 +12,7 @@ from elasticjob import __version__
 from elasticjob_api.spec import Spec
 from kubectl_elasticjob.cli import main
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SAMPLES = ROOT / "../shared/manifests"
 JOB = """\
 apiVersion: kubeflow.org/v1
