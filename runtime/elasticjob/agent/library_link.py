@@ -18,26 +18,32 @@ class LibraryLink:
         self._connection = connection
         self._on_change = on_change
         self._orders: TrainerOrders | None = None
-        self._sending = threading.Lock()
+        self._must_send = threading.Event()
         self.reader = threading.Thread(target=self._listen, daemon=True)
         self.reader.start()
 
     def send(self, orders: TrainerOrders) -> None:
         if orders != self._orders:
             self._orders = orders
-            self._send_orders()
+            self._must_send.set()
 
-    def _send_orders(self) -> None:
-        with self._sending, contextlib.suppress(OSError):  # it has exited, or does not read
-            if self._orders:
-                self._connection.send(wire.encode(self._orders), socket.MSG_DONTWAIT)
+    def _write(self) -> None:
+        """On its own thread, because a frozen process reads nothing, and a line must be neither dropped nor cut."""
+        with contextlib.suppress(OSError):  # the connection has ended
+            while self._must_send.wait():
+                self._must_send.clear()
+                self._connection.sendall(wire.encode(self._orders) if self._orders else b"")
 
     def _listen(self) -> None:
         lines = self._connection.makefile("rb")
         with self._connection, lines, contextlib.suppress(OSError, wire.ProtocolError):
             for line in lines:
-                self.state, self.has_reported = wire.decode(line, TrainerState), True
+                self.state = wire.decode(line, TrainerState)
                 self.was_in_place |= self.state.in_place
                 if self.state == TrainerState():  # a shell may start a new program on the same connection
-                    self._send_orders()
+                    self._must_send.set()
+                if not self.has_reported:  # nobody would have read earlier orders
+                    self.has_reported = True
+                    threading.Thread(target=self._write, daemon=True).start()
                 self._on_change()
+        self._must_send.set()  # the writer finds the socket closed
