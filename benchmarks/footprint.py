@@ -80,8 +80,10 @@ def coordinator(cluster, repeats):
                 agents[pod] = agents.get(pod) or Caller(port, pod)
                 agents[pod].send(AgentState("127.0.0.1", 8, master_port=1, ended=number - 1))
             for agent in agents.values():
-                seat = agent.until(lambda orders, number=number: orders.seat and orders.seat.round == number).seat
-                agent.send(AgentState("127.0.0.1", 8, Phase.RUNNING, ended=number - 1, seat=seat))
+                assignment = agent.until(
+                    lambda orders, number=number: orders.assignment and orders.assignment.round == number
+                ).assignment
+                agent.send(AgentState("127.0.0.1", 8, Phase.RUNNING, ended=number - 1, assignment=assignment))
             boss.until(lambda view, number=number: view.round == number)
             if number in (10, 100, 1000):
                 memory[number] = mebibytes(Path(f"/proc/{process.pid}/status").read_text())

@@ -29,10 +29,10 @@ _RANK = json.loads(wire.encode(Summary(1, [_TRAINING])))["Summary"]["ranks"][0]
 
 
 class Agent(asyncio.Protocol):
-    """Stops when its round ends, and runs when it has a seat. It skips our checks of types, to leave the CPU free."""
+    """Stops when its round ends, and runs when it is assigned. It skips our checks of types, to save CPU time."""
 
-    def __init__(self, pod, on_seat):
-        self.pod, self.on_seat, self.state, self.buffer = pod, on_seat, dict(_STATE), b""
+    def __init__(self, pod, on_assignment):
+        self.pod, self.on_assignment, self.state, self.buffer = pod, on_assignment, dict(_STATE), b""
         self.summary_at = 0.0
 
     def connection_made(self, transport):
@@ -47,26 +47,30 @@ class Agent(asyncio.Protocol):
 
     def send_summary(self, now):
         """Of eight ranks that train, as often as a real agent would."""
-        if (seat := self.state["seat"]) and self.state["phase"] == Phase.RUNNING and now >= self.summary_at:
-            self.summary_at = now + seconds_between_summaries(seat["world_size"])
-            ranks = [{**_RANK, "rank": seat["first_rank"] + local} for local in range(8)]
-            self.transport.write(json.dumps({"Summary": {"round": seat["round"], "ranks": ranks}}).encode() + b"\n")
+        if (assignment := self.state["assignment"]) and self.state["phase"] == Phase.RUNNING and now >= self.summary_at:
+            self.summary_at = now + seconds_between_summaries(assignment["world_size"])
+            ranks = [{**_RANK, "rank": assignment["first_rank"] + local} for local in range(8)]
+            self.transport.write(
+                json.dumps({"Summary": {"round": assignment["round"], "ranks": ranks}}).encode() + b"\n"
+            )
 
     def data_received(self, data):
         *lines, self.buffer = (self.buffer + data).split(b"\n")
         for orders in (json.loads(line)["Orders"] for line in lines if line.startswith(b'{"Orders')):
-            if orders["seat"] and orders["seat"] != self.state["seat"]:
-                self.report(phase=Phase.RUNNING, seat=orders["seat"])
-                self.on_seat(orders["seat"])
+            if orders["assignment"] and orders["assignment"] != self.state["assignment"]:
+                self.report(phase=Phase.RUNNING, assignment=orders["assignment"])
+                self.on_assignment(orders["assignment"])
             elif orders["ended"] > self.state["ended"]:
                 self.report(phase=Phase.WAITING, ended=orders["ended"])
 
 
 async def measure(process, port, size):
-    loop, seats, agents = asyncio.get_running_loop(), asyncio.Queue(), {}
+    loop, assignments, agents = asyncio.get_running_loop(), asyncio.Queue(), {}
     pods = [f"large-worker-{number}" for number in range(size + ROUNDS)]
     for pod in ["", *pods]:
-        _, agents[pod] = await loop.create_connection(lambda pod=pod: Agent(pod, seats.put_nowait), "127.0.0.1", port)
+        _, agents[pod] = await loop.create_connection(
+            lambda pod=pod: Agent(pod, assignments.put_nowait), "127.0.0.1", port
+        )
 
     async def beat():
         while True:
@@ -82,7 +86,7 @@ async def measure(process, port, size):
         intent = wire.encode(Intent({pod: PodInfo(Standing.STARTING) for pod in pods}, len(pods), len(pods)))
         began = time.monotonic()
         agents[""].transport.write(intent)
-        ranks = [(await seats.get())["first_rank"] for _ in pods]
+        ranks = [(await assignments.get())["first_rank"] for _ in pods]
         times.append(time.monotonic() - began)
         assert sorted(ranks) == list(range(0, 8 * len(pods), 8))
         pods.pop()

@@ -114,7 +114,7 @@ class Worker(SimulatedPod):
             self.connection.send("up", dataclasses.replace(self.state, clock=self.world.now + self.skew))
 
     def fail(self, message):
-        self.report(failure=Failure(self.state.seat.first_rank, 1, message, self.world.now + self.skew))
+        self.report(failure=Failure(self.state.assignment.first_rank, 1, message, self.world.now + self.skew))
         self._close_sockets()
         if message != PEER_ERROR:
             self.processes.stop()
@@ -137,23 +137,29 @@ class Worker(SimulatedPod):
         leaving = self.asked_to_stop or orders.exit
         if self.group and (leaving or orders.drain):
             self.drained_at = self.drained_at or now + self.world.random.choice((0, 1, 3, 20))
-        in_round = self.group and state.phase is Phase.RUNNING and orders.ended < state.seat.round
+        in_round = self.group and state.phase is Phase.RUNNING and orders.ended < state.assignment.round
         if self.world.drains and in_round:
             self.report(holds_work=now < (self.drained_at or math.inf), wants_drain=bool(leaving))
         if leaving and not (self.world.drains and in_round and now < self.drained_at + 2):
             self._leave()
         elif state.phase is Phase.WAITING:
             self.report(ended=max(orders.ended, state.ended))
-            if orders.seat and orders.seat.round > self.state.ended and self.processes.can_enter(orders.seat):
-                self.group = self.world.group_of(orders.seat)
-                self.drained_at, entered = None, self.processes.enter(orders.seat)
-                self.report(phase=Phase.RUNNING, seat=orders.seat, failure=None, holds_work=False, **entered)
+            if (
+                orders.assignment
+                and orders.assignment.round > self.state.ended
+                and self.processes.can_enter(orders.assignment)
+            ):
+                self.group = self.world.group_of(orders.assignment)
+                self.drained_at, entered = None, self.processes.enter(orders.assignment)
+                self.report(
+                    phase=Phase.RUNNING, assignment=orders.assignment, failure=None, holds_work=False, **entered
+                )
                 if self.world.forks_fail and entered["start"] == "WarmRestart":
                     self.fail("it cannot run in a fork")
-        elif orders.ended >= state.seat.round or (state.failure and now + self.skew > state.failure.at + 5):
+        elif orders.ended >= state.assignment.round or (state.failure and now + self.skew > state.failure.at + 5):
             if self._has_stopped():
                 self.processes.leave_round()
-                ended = max(orders.ended, state.seat.round)
+                ended = max(orders.ended, state.assignment.round)
                 self.report(phase=Phase.WAITING, ended=ended, master_port=state.master_port + 1)
         elif self.group and self.world.random.random() < 0.5:
             if self.group.is_done:

@@ -36,9 +36,9 @@ class Processes:
             self._warm_at = min(self._warm_at, self._world.now + _WARMING_SECONDS)
         if is_waiting and self.state_of is not None and 0 < self._last_round < orders.keep_from:
             self.stop()
-        if is_waiting and self.state_of is None and orders.prepare and not (orders.seat or self._is_warming):
+        if is_waiting and self.state_of is None and orders.prepare and not (orders.assignment or self._is_warming):
             self.state_of = self._last_round = 0
-        is_new = self._worker.state.seat is None
+        is_new = self._worker.state.assignment is None
         return {
             **({"master_port": int(not self._is_warming)} if is_new else {}),
             "in_place": self.state_of is not None,
@@ -50,13 +50,13 @@ class Processes:
             "why_cold": self._why_cold,
         }
 
-    def can_enter(self, seat):
-        return self.state_of is not None or seat.cold or not self._is_warming
+    def can_enter(self, assignment):
+        return self.state_of is not None or assignment.cold or not self._is_warming
 
-    def enter(self, seat):
-        is_warm = self._imports and not (seat.cold or self._why_cold)
+    def enter(self, assignment):
+        is_warm = self._imports and not (assignment.cold or self._why_cold)
         start = IN_PLACE if self.state_of is not None else WARM_RESTART if is_warm else RESTART
-        self._started_at, self._last_round = self._world.now + _START_SECONDS[start], seat.round
+        self._started_at, self._last_round = self._world.now + _START_SECONDS[start], assignment.round
         self._has_stepped = False
         return {"start": start, "resumed": Resumed.NOT_YET}
 

@@ -74,9 +74,9 @@ class World:
     def leads(self):
         return self.job.spec.group_sizes.get("lead", 0)
 
-    def group_of(self, seat):
-        key = seat.round, seat.pods, seat.master_address, seat.master_port
-        return self.groups.setdefault(key, Group(seat.round, seat.pods))
+    def group_of(self, assignment):
+        key = assignment.round, assignment.pods, assignment.master_address, assignment.master_port
+        return self.groups.setdefault(key, Group(assignment.round, assignment.pods))
 
     def service(self, island):
         coordinators = [pod for pod in self.pods.values() if isinstance(pod, Coordinator) and pod.island == island]
@@ -128,7 +128,9 @@ class World:
         assert len(training) <= 1, "two worlds"
         for pod in self.workers():
             if pod.group:
-                assert (pod.state.seat.index < self.leads) == (pod.shown.role == "lead"), "a group lost the first ranks"
+                assert (pod.state.assignment.index < self.leads) == (pod.shown.role == "lead"), (
+                    "a group lost the first ranks"
+                )
         for group in training:
             members = [pod for pod in self.workers() if pod.group is group]
             if not group.has_stepped and all(pod.processes.have_started for pod in members):

@@ -7,17 +7,7 @@ import pytest
 import yaml
 
 from elasticjob.protocol import wire
-from elasticjob.protocol.messages import (
-    AgentState,
-    Beat,
-    Hello,
-    Intent,
-    Orders,
-    Refusal,
-    TrainerOrders,
-    TrainerState,
-    View,
-)
+from elasticjob.protocol.messages import Beat, Hello, Intent, Refusal, View
 from elasticjob_api.job import Job
 from elasticjob_api.status import Status
 from elasticjob_operator.policy.decide import decide
@@ -75,7 +65,7 @@ def holds(whole, part):
 def test_stored_messages_are_read_and_written_with_the_same_names(path):
     """A job keeps its runtime through an upgrade. So the operator still exchanges these lines with old coordinators."""
     for line in path.read_bytes().splitlines():
-        message = wire.decode(line, Hello, Refusal, Beat, AgentState, Orders, Intent, View, TrainerOrders, TrainerState)
+        message = wire.decode(line, Hello, Refusal, Beat, Intent, View)
         stored = json.loads(line)
         stored.get("View", {}).pop("revision", None)  # nothing reads it
         assert holds(json.loads(wire.encode(message)), stored), line

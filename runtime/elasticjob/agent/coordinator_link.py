@@ -8,7 +8,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 from elasticjob.agent.output import log
 from elasticjob.protocol import wire
@@ -41,9 +40,8 @@ class CoordinatorLink:
         for work in (self._stay_connected, self._beat):
             threading.Thread(target=work, daemon=True).start()
 
-    def report(self, **changes: Any) -> None:
+    def report(self, state: AgentState) -> None:
         with self._sending:
-            state = dataclasses.replace(self.state, **changes)
             if state != self.state:
                 self.state = state
                 self._send_state()

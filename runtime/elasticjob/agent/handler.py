@@ -6,6 +6,7 @@ import math
 import signal
 import threading
 import time
+from dataclasses import replace
 from typing import Any
 
 from torch.distributed.elastic.rendezvous import RendezvousClosedError, RendezvousHandler, RendezvousTimeoutError
@@ -15,7 +16,7 @@ from elasticjob.agent.network import Reachability, hold_free_port
 from elasticjob.agent.output import log
 from elasticjob.agent.supervisor import Supervisor
 from elasticjob.agent.worker_group import WorkerGroup
-from elasticjob.protocol.messages import VERSION, AgentState, Assignment, Exit, GiveUp, Hello, Phase
+from elasticjob.protocol.messages import VERSION, AgentState, Assignment, Exit, GiveUp, Hello, Phase, Resumed
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import CONTROL_PORT, WorkerSettings
 from elasticjob.protocol.summaries import seconds_between_summaries
@@ -26,13 +27,13 @@ BACKEND = "elasticjob"
 _POLL_SECONDS = 0.1
 _UNORDERED_STOP_SECONDS = 5.0  # used after a failure, when the coordinator sends no order to stop
 _DRAIN_SLACK_SECONDS = 1.0  # lets the coordinator end a drain first, since it reports who was late
-_NEW_ROUND = {
-    name: getattr(AgentState("", 0), name)
-    for name in (
-        *("failure", "stacks", "unreachable", "trained", "resumed", "holds_work", "paused", "start"),
-        *("steps", "handed_over", "fallback"),
-    )
-}
+
+
+def _entering(state: AgentState, assignment: Assignment) -> AgentState:
+    """Forgets what was about the last round."""
+    state = replace(state, failure=None, stacks=None, unreachable=[], trained=None, resumed=Resumed.NOT_YET, steps=None)
+    state = replace(state, start="", holds_work=False, paused=False, handed_over=False, fallback="", standing_by=False)
+    return replace(state, phase=Phase.RUNNING, assignment=assignment)
 
 
 class ManagedHandler(RendezvousHandler):
@@ -69,7 +70,7 @@ class ManagedHandler(RendezvousHandler):
 
     def num_nodes_waiting(self) -> int:
         """1 when this pod's round is over, for whatever reason."""
-        assignment = self._link.state.seat
+        assignment = self._link.state.assignment
         return int(assignment is not None and self._link.orders.ended >= assignment.round)
 
     def next_rendezvous(self) -> Any:
@@ -79,15 +80,15 @@ class ManagedHandler(RendezvousHandler):
         with hold_free_port(self._settings.address) as holder:
             while True:
                 orders, state = self._link.orders, self._link.state
-                ended = max(orders.ended, state.ended, state.seat.round if state.seat else 0)
+                ended = max(orders.ended, state.ended, state.assignment.round if state.assignment else 0)
                 self._exit_if_ordered()
                 self._supervisor.stand_by(ended)
                 # A pod is ready once it reports a port. A former member always does, so that the round includes it.
                 warming = self._supervisor.is_warming()
-                port = 0 if warming and state.seat is None else holder.getsockname()[1]
-                self._link.report(phase=Phase.WAITING, ended=ended, master_port=port, **self._supervisor.state_fields())
-                if orders.seat and orders.seat.round > ended and (orders.seat.cold or not warming):
-                    return orders.seat
+                port = 0 if warming and state.assignment is None else holder.getsockname()[1]
+                self._supervisor.report(replace(self._link.state, phase=Phase.WAITING, ended=ended, master_port=port))
+                if orders.assignment and orders.assignment.round > ended and (orders.assignment.cold or not warming):
+                    return orders.assignment
                 if orders.note and orders.note != note:
                     note = orders.note
                     log(f"waiting: {note}")
@@ -109,7 +110,7 @@ class ManagedHandler(RendezvousHandler):
         except Exception as error:
             reason = Reason.JOIN_TIMEOUT if isinstance(error, RendezvousTimeoutError) else Reason.AGENT_ERROR
             message = last_lines(f"{type(error).__name__}: {error}")
-            self._link.report(gave_up=GiveUp(self._settings.pod, reason, message))
+            self._link.report(replace(self._link.state, gave_up=GiveUp(self._settings.pod, reason, message)))
             raise
         finally:
             self._leave()
@@ -119,9 +120,9 @@ class ManagedHandler(RendezvousHandler):
         pods = count(assignment.pods, "pod")
         log(f"round {assignment.round}: rank {assignment.first_rank} of {assignment.world_size}, in {pods}")
         self._link.idle_seconds = 0.0
-        self._link.report(phase=Phase.RUNNING, seat=assignment, standing_by=False, **_NEW_ROUND)
+        self._link.report(_entering(self._link.state, assignment))
         group = self._supervisor.enter(assignment)
-        self._link.report(start=self._supervisor.start)
+        self._link.report(replace(self._link.state, start=self._supervisor.start))
         while not self.num_nodes_waiting() and not self._supervisor.must_start_again():
             if self._link.orders.exit is Exit.SUCCEEDED:
                 return True
@@ -135,7 +136,8 @@ class ManagedHandler(RendezvousHandler):
         self._exit_if_ordered()
         grace = self._link.orders.grace_seconds if self.num_nodes_waiting() else _UNORDERED_STOP_SECONDS
         self._supervisor.end_round(grace)
-        self._link.report(failure=group.first_failure(), resumed=group.resumed(), steps=group.steps(is_final=True))
+        failure, resumed, steps = group.first_failure(), group.resumed(), group.steps(is_final=True)
+        self._link.report(replace(self._link.state, failure=failure, resumed=resumed, steps=steps))
         return False
 
     def _watch(self, group: WorkerGroup, assignment: Assignment) -> None:
@@ -145,10 +147,11 @@ class ManagedHandler(RendezvousHandler):
         if group.finished():
             if self._link.state.phase is not Phase.FINISHED:
                 self._link.send_summary(group.summary())
-            self._link.report(phase=Phase.FINISHED, trained=group.trained(), **self._supervisor.state_fields())
+            self._supervisor.report(replace(self._link.state, phase=Phase.FINISHED, trained=group.trained()))
         resumed = group.resumed()  # read first, so that the first step is never reported before its imports
         self._supervisor.update_fork_server()
-        self._link.report(
+        state = replace(
+            self._link.state,
             failure=group.first_failure(),
             unreachable=self._reachability.unreachable(assignment.round, orders.contacts),
             resumed=resumed,
@@ -157,15 +160,14 @@ class ManagedHandler(RendezvousHandler):
             is_terminating=self._signal is not None,
             paused=group.is_paused(),
             steps=group.steps(),
-            **self._supervisor.way_in(group),
-            **self._supervisor.state_fields(),
         )
+        self._supervisor.report(self._supervisor.with_way_in(state, group))
         self._link.idle_seconds = group.idle_seconds() if orders.watch_progress or resumed else 0.0
         if resumed and time.monotonic() >= self._summary_at:
             self._summary_at = time.monotonic() + seconds_between_summaries(assignment.world_size)
             self._link.send_summary(group.summary())
         if orders.send_stacks != (self._link.state.stacks is not None):
-            self._link.report(stacks=group.stacks() if orders.send_stacks else None)
+            self._link.report(replace(self._link.state, stacks=group.stacks() if orders.send_stacks else None))
 
     def _is_asked_to_leave(self) -> bool:
         """By a signal or by the coordinator. The order matters when a shell does not pass on the kubelet's SIGTERM."""
@@ -192,10 +194,11 @@ class ManagedHandler(RendezvousHandler):
 
     def _leave(self) -> None:
         group = self._supervisor.group
-        self._link.report(phase=Phase.LEAVING, steps=group.steps(is_final=True) if group else self._link.state.steps)
+        steps = group.steps(is_final=True) if group else self._link.state.steps
+        self._link.report(replace(self._link.state, phase=Phase.LEAVING, steps=steps))
         save_by = min(self._leave_by, time.monotonic() + self._link.orders.drain_seconds)
         self._supervisor.leave(float(self._settings.grace_seconds), save_by, self._signal or signal.SIGTERM)
-        self._link.report(phase=Phase.LEFT)
+        self._link.report(replace(self._link.state, phase=Phase.LEFT))
 
     def _sleep(self) -> None:
         self._woken.wait(_POLL_SECONDS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 from elasticjob.agent.coordinator_link import CoordinatorLink
 from elasticjob.agent.memory_files import MemoryFiles
@@ -13,7 +13,7 @@ from elasticjob.agent.output import log
 from elasticjob.agent.saves import SaveRhythm
 from elasticjob.agent.warm.manager import ForkServerManager
 from elasticjob.agent.worker_group import WorkerGroup
-from elasticjob.protocol.messages import IN_PLACE, RESTART, WARM_RESTART, Assignment, Host, Note
+from elasticjob.protocol.messages import IN_PLACE, RESTART, WARM_RESTART, AgentState, Assignment, Host, Note
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import WorkerSettings
 from elasticjob.upstream.pytorch import TorchAgent
@@ -54,34 +54,34 @@ class Supervisor:
     def update_fork_server(self) -> None:
         self._warm.update(self._link.orders, self.group.imports() if self.group and self.group.round else None)
 
-    def state_fields(self) -> dict[str, Any]:
-        """The fields of the agent's state that are not about one round."""
+    def report(self, state: AgentState) -> None:
+        """Adds the fields that are not about one round, and sends it."""
         group = self.group
         if self._settings.strategy == "InPlace" and group and group.trains_without_run():
             self._add_note(_NOT_IN_PLACE)
-        own_save = group and group.last_save()
-        saves = [own_save or self._link.state.last_save, self._memory.last_save]
-        return {
-            **self._warm.state(self._link.state.seat),
-            "in_place": group is not None and group.is_in_place(),
-            "standing_by": group.is_standing_by() if group else self._could_not_prepare,
-            "last_save": max(filter(None, saves), key=lambda save: save.time, default=None),
-            "holds_state": self._memory.has_state(),
-            "saves_regularly": group is not None and group.saves_regularly(),
-            "notes": list(dict.fromkeys([*self._notes, *(group.notes() if group else [])]))[-_NOTES_KEPT:],
-        }
+        saves = [(group and group.last_save()) or state.last_save, self._memory.last_save]
+        state = replace(
+            self._warm.describe(state),
+            in_place=group is not None and group.is_in_place(),
+            standing_by=group.is_standing_by() if group else self._could_not_prepare,
+            last_save=max(filter(None, saves), key=lambda save: save.time, default=None),
+            holds_state=self._memory.has_state(),
+            saves_regularly=group is not None and group.saves_regularly(),
+            notes=list(dict.fromkeys([*self._notes, *(group.notes() if group else [])]))[-_NOTES_KEPT:],
+        )
+        self._link.report(state)
 
-    def way_in(self, group: WorkerGroup) -> dict[str, Any]:
-        """The fields of the agent's state that say where the round's processes got their state."""
+    def with_way_in(self, state: AgentState, group: WorkerGroup) -> AgentState:
+        """Adds the fields that say where the round's processes got their state."""
         reports = [report for report in group.reports() if report.round == group.round and report.training]
         if not reports:
-            return {}
+            return state
         if any(report.handed_over for report in reports):
-            return {"handed_over": True, "fallback": self._why_restart}
+            return replace(state, handed_over=True, fallback=self._why_restart)
         if self._why_not_kept and reports[0].fallback:
             message = f"The round begins from the last checkpoint, because {self._why_not_kept}"
             self._add_note(Note(Reason.NO_HAND_OVER, message))
-        return {"fallback": reports[0].fallback and (self._why_not_kept or reports[0].fallback)}
+        return replace(state, fallback=reports[0].fallback and (self._why_not_kept or reports[0].fallback))
 
     def stand_by(self, ended: int) -> None:
         """While there is no round, starts or keeps the processes that will enter the next one in place."""
@@ -91,11 +91,15 @@ class Supervisor:
             self._could_not_prepare = group.round == 0 and group.has_lost_a_process()
             self.stop(orders.grace_seconds, time.monotonic() + orders.drain_seconds)
         elif group:
-            group.send_orders(ended=ended, save=orders.save)
+            group.send_orders(replace(group.orders, ended=ended, save=orders.save))
         if orders.save:
             self._memory.begin_save()
         self.update_fork_server()
-        if self.group is None and orders.prepare and not (orders.seat or self._could_not_prepare or self.is_warming()):
+        if (
+            self.group is None
+            and orders.prepare
+            and not (orders.assignment or self._could_not_prepare or self.is_warming())
+        ):
             here = Host(self._settings.address, self._link.state.procs)
             # No rank is known yet. These ranks are above 0, so that the script does not act as rank 0.
             place = Assignment(0, 1, 2, here.procs, 2 * here.procs, here.address, 0, hosts=[here, here], in_place=True)
@@ -129,7 +133,7 @@ class Supervisor:
         orders, group = self._link.orders, self.group
         deadline = time.monotonic() + orders.drain_seconds
         if group and group.round >= orders.keep_from and group.is_in_place():
-            group.send_orders(ended=group.round)
+            group.send_orders(replace(group.orders, ended=group.round))
             wait_until = max(deadline, time.monotonic() + _RELEASE_SECONDS)
             self._wait_while(lambda: group.is_in_place() and not group.is_standing_by(), wait_until)
             if group.is_standing_by():
@@ -144,7 +148,7 @@ class Supervisor:
         if is_needed:
             self._memory.begin_save()
         self._wait_while(self._memory.is_saving, max(save_by, time.monotonic() + _HAND_OVER_SECONDS))
-        self._link.report(**self.state_fields())
+        self.report(self._link.state)
 
     def stop(
         self, grace_seconds: float, save_by: float, stop_signal: signal.Signals = signal.SIGTERM, hand_over: bool = True
@@ -152,13 +156,16 @@ class Supervisor:
         if not (group := self.group):
             return
         if hand_over and self._link.orders.hand_over and group.can_hand_over():
-            group.send_orders(hand_over=True)
+            group.send_orders(replace(group.orders, hand_over=True))
             self._wait_while(group.can_hand_over, max(save_by, time.monotonic() + _HAND_OVER_SECONDS))
         if group.is_saving() and time.monotonic() < save_by:
-            group.send_orders(ended=group.round, save=True)  # asks for a save that was delayed until the next round
+            # Asks for a save that was delayed until the next round.
+            group.send_orders(replace(group.orders, ended=group.round, save=True))
             self._wait_while(group.is_saving, save_by)
         if unsuited := group.unsuited_to_preloading():
-            self._link.report(ended=group.round)  # ends the round before its peers see an error
+            self._link.report(
+                replace(self._link.state, ended=group.round)
+            )  # ends the round before its peers see an error
             if unsuited.unused_modules:
                 self._warm.leave_out(unsuited.unused_modules, unsuited.why_not_warm)
             else:
@@ -166,7 +173,7 @@ class Supervisor:
         # A script that has not been in a round has nothing to save, so it needs no grace period.
         group.stop(grace_seconds if group.round else 0.0, stop_signal)
         self._note_hand_over(group)
-        self._link.report(**self.state_fields())
+        self.report(self._link.state)
         self.group = None
 
     def _note_hand_over(self, group: WorkerGroup) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import signal
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -48,7 +48,7 @@ class WorkerGroup:
         self._steps: Steps | None = None
         self._on_change = on_change
         self._processes: list[Process] = []  # stays empty where torch runs a function instead of a command
-        self._orders = TrainerOrders()
+        self.orders = TrainerOrders()
         self._stopped_at = math.inf
         agent.start(assignment, functools.partial(self._spawn, assignment))
         self.assign(assignment)
@@ -74,14 +74,15 @@ class WorkerGroup:
         self._checked_at = -math.inf
         for local_rank, process in enumerate(self._processes):
             process.enter(assignment.round, assignment.first_rank + local_rank)
-        self.send_orders(seat=assignment if assignment.round else None, drain=False, save=False)
+        place = assignment if assignment.round else None
+        self.send_orders(replace(self.orders, assignment=place, drain=False, save=False))
 
-    def send_orders(self, **changes: object) -> None:
-        self._orders = orders = dataclasses.replace(self._orders, **changes)  # type: ignore[arg-type]
+    def send_orders(self, orders: TrainerOrders) -> None:
+        self.orders = orders
         for local_rank, process in enumerate(self._processes):
-            assignment = orders.seat and dataclasses.replace(orders.seat, first_rank=process.rank)
+            assignment = orders.assignment and replace(orders.assignment, first_rank=process.rank)
             save, memory = orders.save and local_rank == 0, self._memory.paths(local_rank)
-            process.library.send(dataclasses.replace(orders, seat=assignment, save=save, memory=memory))
+            process.library.send(replace(orders, assignment=assignment, save=save, memory=memory))
 
     # What the processes are doing
 
@@ -120,7 +121,7 @@ class WorkerGroup:
         return self._save_watcher() is not None or any(state.training or state.saving for state in self._libraries())
 
     def drain(self, memory_is_enough: bool, leaving: bool, seconds_for_a_save: float) -> None:
-        self.send_orders(drain=True, memory_is_enough=memory_is_enough, leaving=leaving)
+        self.send_orders(replace(self.orders, drain=True, memory_is_enough=memory_is_enough, leaving=leaving))
         if saves := self._save_watcher():
             saves.drain(seconds_for_a_save)
 

@@ -1,7 +1,8 @@
 """What agents, the coordinator and the operator say to each other.
 
 Every message is a whole state, never a change: after a reconnection each side just sends its latest one again.
-A job keeps its runtime through operator upgrades, so a new field needs a default, and unknown fields are ignored.
+A job keeps its runtime through operator upgrades, so Hello, Beat, Refusal, Intent and View cross releases. In those,
+and in all that they hold, a new field needs a default. Unknown fields are ignored.
 """
 
 from dataclasses import dataclass, field
@@ -61,7 +62,7 @@ class Host:
 
 @dataclass(frozen=True)
 class Assignment:
-    """One pod's place in one round: all that it needs to start its processes. On the wire it is called `seat`."""
+    """One pod's place in one round: all that it needs to start its processes."""
 
     round: int
     index: int
@@ -191,7 +192,7 @@ class AgentState:
     holds_state: bool = False  # in memory, with no process
     saves_regularly: bool = False  # a script without the library, whose next save can be foreseen
     is_terminating: bool = False  # it has had the kubelet's signal
-    seat: Optional[Assignment] = None  # its last assignment; the fields below are about that round
+    assignment: Optional[Assignment] = None  # its last assignment; the fields below are about that round
     start: str = ""  # RESTART, WARM_RESTART or IN_PLACE
     failure: Optional[Failure] = None
     stacks: Optional[list[Stack]] = None
@@ -210,7 +211,7 @@ class AgentState:
 class Orders:
     ended: int = 0  # rounds up to this one are over
     grace_seconds: float = 0.0  # for stopping their processes; none means SIGKILL
-    seat: Optional[Assignment] = None
+    assignment: Optional[Assignment] = None
     contacts: list[Contact] = field(default_factory=list)
     watch_progress: bool = False
     send_stacks: bool = False
@@ -382,7 +383,7 @@ class View:
 
 @dataclass(frozen=True)
 class TrainerOrders:
-    seat: Optional[Assignment] = None  # its first rank is this process's own
+    assignment: Optional[Assignment] = None  # its first rank is this process's own
     ended: int = 0
     drain: bool = False
     save: bool = False

@@ -70,7 +70,7 @@ class AgentLink:
             self._changed.notify_all()
 
     def enter_loop(self) -> None:
-        self.report(training=True, round=self.orders.seat.round if self.orders.seat else 0)
+        self.report(training=True, round=self.orders.assignment.round if self.orders.assignment else 0)
 
     def must_save_to_drain(self) -> bool:
         """Call it once the ranks have agreed to drain. The order may reach this one a moment after the others."""

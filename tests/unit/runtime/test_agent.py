@@ -15,7 +15,7 @@ from elasticjob.agent.process import Process
 from elasticjob.agent.warm.manager import ForkServerManager
 from elasticjob.hooks import memory_limit as memory
 from elasticjob.protocol import import_lists
-from elasticjob.protocol.messages import Assignment, Import, Imports, Orders
+from elasticjob.protocol.messages import AgentState, Assignment, Import, Imports, Orders
 from elasticjob.protocol.settings import WorkerSettings
 from tests.support.cluster import ROOT, run
 from tests.support.waiting import wait_for
@@ -184,7 +184,7 @@ def test_a_limit_without_room_means_no_fork_server(make_pod, monkeypatch):
     monkeypatch.setattr(memory, "limit_and_use", lambda: (600 * MIB, 300 * MIB))
     pod = make_pod()
     assert "limit of 600 MiB leaves no room" in pod.learn("json")[0]
-    assert (pod.warm.server, bool(pod.warm.state(None)["why_cold"])) == (None, True)
+    assert (pod.warm.server, bool(pod.warm.describe(AgentState("", 1)).why_cold)) == (None, True)
 
 
 @pytest.mark.parametrize(("used", "fits"), [(7000, True), (7400, False)])
@@ -195,8 +195,8 @@ def test_a_fork_server_gives_way_before_the_script_reaches_the_limit(used, fits)
 def test_only_the_last_pod_of_a_role_sends_its_list(make_pod):
     pod = make_pod()
     pod.learn("json")
-    states = [pod.warm.state(Assignment(1, rank, 3, rank, 3, "", 1, role_size=3)) for rank in range(3)]
-    assert [state["imports"] is not None for state in states] == [False, False, True]
+    states = [AgentState("", 1, assignment=Assignment(1, rank, 3, rank, 3, "", 1, role_size=3)) for rank in range(3)]
+    assert [pod.warm.describe(state).imports is not None for state in states] == [False, False, True]
 
 
 NAMES = st.lists(st.sampled_from("abcdef"), unique=True)

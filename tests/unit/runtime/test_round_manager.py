@@ -40,7 +40,7 @@ class Job:
 
     def fail(self, pod, message, ago=0.0):
         self.report(
-            pod, failure=Failure(self.states[pod].seat.first_rank, 1, message, self.now + self.skews[pod] - ago)
+            pod, failure=Failure(self.states[pod].assignment.first_rank, 1, message, self.now + self.skews[pod] - ago)
         )
 
     def run(self, seconds):
@@ -53,12 +53,12 @@ class Job:
         return self.manager.view(self.now)
 
     def _obey(self, pod, orders, state):
-        if orders.seat and orders.seat != state.seat:
-            self.report(pod, phase=Phase.RUNNING, seat=orders.seat, failure=None, stacks=None)
-        elif orders.ended > state.ended and not orders.seat:
+        if orders.assignment and orders.assignment != state.assignment:
+            self.report(pod, phase=Phase.RUNNING, assignment=orders.assignment, failure=None, stacks=None)
+        elif orders.ended > state.ended and not orders.assignment:
             self.report(pod, phase=Phase.WAITING, ended=orders.ended)
         elif orders.send_stacks:
-            self.report(pod, stacks=[Stack(state.seat.first_rank, ["load" if pod == "b" else "backward"])])
+            self.report(pod, stacks=[Stack(state.assignment.first_rank, ["load" if pod == "b" else "backward"])])
 
 
 def pods(view):
@@ -370,7 +370,7 @@ def test_only_a_fault_that_a_warm_start_may_have_caused_is_free(start, resumed, 
     job.report("a", start=start, resumed=resumed, failure=Failure(0, exit_code, "ValueError", job.now))
     view = job.run(1)
     assert (view.round, len(view.faults)) == ((2, 0) if is_free else (1, 1))
-    assert job.states["a"].seat.cold == is_free
+    assert job.states["a"].assignment.cold == is_free
 
 
 def test_a_leaving_pod_is_dismissed_only_once_its_round_is_over_for_certain():

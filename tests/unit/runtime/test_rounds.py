@@ -112,11 +112,17 @@ def peers_with(procs):
 @given(st.lists(st.integers(1, 16), min_size=1, max_size=100))
 def test_ranks_are_unique_and_dense(procs):
     peers = peers_with(procs)
-    seats = assign_ranks(7, peers, list_hosts=False).values()
-    ranks = [seat.first_rank + local for seat, count in zip(seats, procs, strict=True) for local in range(count)]
+    assignments = assign_ranks(7, peers, list_hosts=False).values()
+    ranks = [
+        assignment.first_rank + local
+        for assignment, count in zip(assignments, procs, strict=True)
+        for local in range(count)
+    ]
     assert ranks == list(range(sum(procs)))
-    assert [seat.index for seat in seats] == list(range(len(procs)))
-    assert {(seat.world_size, seat.master_address, seat.master_port) for seat in seats} == {(sum(procs), "ip-0", 1)}
+    assert [assignment.index for assignment in assignments] == list(range(len(procs)))
+    assert {
+        (assignment.world_size, assignment.master_address, assignment.master_port) for assignment in assignments
+    } == {(sum(procs), "ip-0", 1)}
 
 
 @given(st.integers(1, 200))
@@ -144,8 +150,12 @@ def test_groups_are_whole_and_come_first(roles, absent, survivors):
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 16)), min_size=1, max_size=20))
 def test_each_role_has_dense_ranks_of_its_own(pods):
     members = {str(n): AgentState("ip", procs, role=role) for n, (role, procs) in enumerate(pods)}
-    seats = assign_ranks(1, members, list_hosts=False)
+    assignments = assign_ranks(1, members, list_hosts=False)
     for role in {role for role, _ in pods}:
-        own = [(seats[pod], state.procs) for pod, state in members.items() if state.role == role]
-        ranks = [seat.first_rank + local - seat.role_offset for seat, procs in own for local in range(procs)]
+        own = [(assignments[pod], state.procs) for pod, state in members.items() if state.role == role]
+        ranks = [
+            assignment.first_rank + local - assignment.role_offset
+            for assignment, procs in own
+            for local in range(procs)
+        ]
         assert ranks == list(range(own[0][0].role_size))

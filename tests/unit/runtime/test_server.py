@@ -61,14 +61,16 @@ def test_a_trainer_and_100_pods_of_16_get_the_right_ranks():
         callers[""].send(Intent(pods, 100, 100, heartbeat_timeout=3600, groups={"trainer": 1}))
         for pod, info in pods.items():
             callers[pod].send(AgentState(pod, procs[pod], master_port=1, role=info.group or "worker"))
-        seats = {pod: callers[pod].until(lambda orders: orders.seat).seat for pod in pods}
+        assignments = {pod: callers[pod].until(lambda orders: orders.assignment).assignment for pod in pods}
         for caller in callers.values():
             caller.close()
     ranks = {
-        seat.first_rank + n: seat.first_rank + n - seat.role_offset
-        for p, seat in seats.items()
+        assignment.first_rank + n: assignment.first_rank + n - assignment.role_offset
+        for p, assignment in assignments.items()
         for n in range(procs[p])
     }
     assert ranks == {0: 0} | {rank: rank - 1 for rank in range(1, 1601)}
-    assert seats["trainer"].first_rank == 0
-    assert {(seat.world_size, seat.master_address) for seat in seats.values()} == {(1601, "trainer")}
+    assert assignments["trainer"].first_rank == 0
+    assert {(assignment.world_size, assignment.master_address) for assignment in assignments.values()} == {
+        (1601, "trainer")
+    }

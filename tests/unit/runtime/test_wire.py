@@ -24,7 +24,7 @@ from elasticjob.protocol.messages import (
 )
 from elasticjob.protocol.text import last_lines, printable, shorten
 
-STATE = AgentState("ip", 2, Phase.RUNNING, seat=Assignment(1, 0, 2, 0, 4, "ip", 9), failure=Failure(0, 1, "boom"))
+STATE = AgentState("ip", 2, Phase.RUNNING, assignment=Assignment(1, 0, 2, 0, 4, "ip", 9), failure=Failure(0, 1, "boom"))
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters())
 values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=4)
 
@@ -74,7 +74,7 @@ states = st.builds(
     phase=st.sampled_from(Phase),
     master_port=st.just(1),
     ended=small,
-    seat=st.none() | st.builds(Assignment, small, small, small, small, small, st.just("ip"), small),
+    assignment=st.none() | st.builds(Assignment, small, small, small, small, small, st.just("ip"), small),
     failure=st.none() | st.builds(Failure, small, small, st.just("")),
     stacks=st.none() | st.lists(st.builds(Stack, small, st.just([])), max_size=1),
     unreachable=st.lists(st.sampled_from("abx"), max_size=1),

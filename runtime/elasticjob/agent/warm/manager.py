@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
 
 from elasticjob.agent.warm.client import ForkServer, why_no_fork
 from elasticjob.hooks import memory_limit
 from elasticjob.protocol import import_lists
-from elasticjob.protocol.messages import Assignment, Imports, Note, Orders
+from elasticjob.protocol.messages import AgentState, Imports, Note, Orders
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import WorkerSettings
 from elasticjob.protocol.text import name_some
@@ -42,15 +42,15 @@ class ForkServerManager:
     def is_warming(self) -> bool:
         return self.server is not None and self._loading is not None and not self.server.is_ready
 
-    def state(self, assignment: Assignment | None) -> dict[str, Any]:
-        """Fields for the agent's state. New pods take a role's last ranks, so they need the last pod's imports."""
-        state: dict[str, Any] = {"warming": self.is_warming}
-        if self._learns:
-            procs = self._agent.processes
-            is_last = assignment and assignment.first_rank + procs == assignment.role_offset + assignment.role_size
-            state["imports"] = self._imports if is_last else None
-            state.update(wants_imports=self._imports is None and not self._why_cold, why_cold=self._why_cold)
-        return state
+    def describe(self, state: AgentState) -> AgentState:
+        """New pods take a role's last ranks, so they need the last pod's imports."""
+        state = replace(state, warming=self.is_warming)
+        if not self._learns:
+            return state
+        place = state.assignment
+        is_last = place and place.first_rank + state.procs == place.role_offset + place.role_size
+        wants = self._imports is None and not self._why_cold
+        return replace(state, imports=self._imports if is_last else None, wants_imports=wants, why_cold=self._why_cold)
 
     def update(self, orders: Orders, recorded: Sequence[Imports] | None) -> None:
         """`recorded` has a list from each process once all have sent one. It is None while none is in a round."""

@@ -126,8 +126,12 @@ class Round:
         return [stack for peer in in_round for stack in peer.stacks()] if is_ready else []
 
     def pod_of(self, rank: int, peers: Peers) -> str:
-        seats = ((pod, peers[pod].state.seat) for pod in self.members if pod in peers)
-        below = [(seat.first_rank, pod) for pod, seat in seats if seat and seat.round == self.number]
+        assignments = ((pod, peers[pod].state.assignment) for pod in self.members if pod in peers)
+        below = [
+            (assignment.first_rank, pod)
+            for pod, assignment in assignments
+            if assignment and assignment.round == self.number
+        ]
         return max((pair for pair in below if pair[0] <= rank), default=(0, ""))[1]
 
     def has_certainly_ended(self, intent: Intent, peers: Peers) -> bool:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from elasticjob.coordinator.managed.current_round import Round
 from elasticjob.coordinator.managed.warm_starts import WarmStarts
 from elasticjob.protocol.messages import AgentState, Assignment, Contact, Exit, Imports, Intent, Orders, Phase
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class SharedOrders:
     intent: Intent
-    for_all: dict[str, object]  # fields of Orders
-    for_members: dict[str, object]
+    for_all: Orders
+    for_members: Orders
     members: Mapping[str, Assignment | None]
     contacts: Mapping[str, list[Contact]] | None  # None once the round has ended
     saving_pod: str
@@ -26,35 +26,33 @@ class SharedOrders:
             done = intent.succeeded and state is not None and state.phase is Phase.FINISHED
             ending = Exit.SUCCEEDED if done else Exit.CLOSED
             return Orders(heartbeat_timeout=intent.heartbeat_timeout, exit=ending, note=intent.closed_note)
-        own: dict[str, object]
         if pod not in self.members:
             # A pod that still runs an old round must not save as it stops, so it gets no grace period.
-            stale = state.seat.round if state and state.seat else 0
-            own = {"ended": stale, "keep_from": stale + 1}
+            stale = state.assignment.round if state and state.assignment else 0
+            own = replace(self.for_all, ended=stale, keep_from=stale + 1)
         elif self.contacts is None:
-            own = {**self.for_members, "save": pod == self.saving_pod}
+            own = replace(self.for_members, save=pod == self.saving_pod)
         else:
-            own = {**self.for_members, "seat": self.members[pod], "contacts": self.contacts.get(pod, [])}
+            own = replace(self.for_members, assignment=self.members[pod], contacts=self.contacts.get(pod, []))
         if state and state.wants_imports:
-            own["imports"] = self.imports.get(state.role)
-        if intent.is_leaving(pod):
-            own["exit"] = Exit.DISMISSED
-        return Orders(**{**self.for_all, **own})  # type: ignore[arg-type]
+            own = replace(own, imports=self.imports.get(state.role))
+        return replace(own, exit=Exit.DISMISSED) if intent.is_leaving(pod) else own
 
 
 def for_round(intent: Intent, current: Round, note: str, prepare: bool, saver: str, warm: WarmStarts) -> SharedOrders:
-    for_all = {"heartbeat_timeout": intent.heartbeat_timeout, "note": note, "prepare": prepare}
-    for_all["why_cold"] = warm.why_cold
-    for_members: dict[str, object] = {
-        "grace_seconds": current.grace_seconds(intent),
-        "drain_seconds": current.drain_seconds(intent),
-        "keep_from": current.keep_from,
-        "ended": current.number,
-        "hand_over": True,
-        "memory_is_enough": current.has_enough_staying,
-    }
+    for_all = Orders(heartbeat_timeout=intent.heartbeat_timeout, note=note, prepare=prepare, why_cold=warm.why_cold)
+    for_members = replace(
+        for_all,
+        grace_seconds=current.grace_seconds(intent),
+        drain_seconds=current.drain_seconds(intent),
+        keep_from=current.keep_from,
+        ended=current.number,
+        hand_over=True,
+        memory_is_enough=current.has_enough_staying,
+    )
     if current.is_running:
-        for_members.update(
+        for_members = replace(
+            for_members,
             ended=current.number - 1,
             note="",
             watch_progress=intent.hang_timeout is not None,

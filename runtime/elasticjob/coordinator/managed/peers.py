@@ -36,7 +36,7 @@ class Peer:
         self.mark_seen(now)
 
     def is_in_round(self, round_number: int) -> bool:
-        return self.state.seat is not None and self.state.seat.round == round_number
+        return self.state.assignment is not None and self.state.assignment.round == round_number
 
     def holds_work_of(self, round_number: int) -> bool:
         return self.is_in_round(round_number) and self.state.phase is Phase.RUNNING and self.state.holds_work
@@ -58,7 +58,7 @@ class Peer:
         return self.dropped_at == math.inf and now - self.seen_at < timeout
 
     def stacks(self) -> list[Stack]:
-        first = self.state.seat.first_rank if self.state.seat else 0
+        first = self.state.assignment.first_rank if self.state.assignment else 0
         instead = FINISHED_FRAME if self.state.phase is Phase.FINISHED else NO_ANSWER_FRAME
         return self.state.stacks or [Stack(first + local, [instead]) for local in range(self.state.procs)]
 

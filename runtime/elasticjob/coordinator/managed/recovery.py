@@ -10,7 +10,7 @@ from elasticjob.protocol.messages import Intent, Member
 
 def recover_round(known: Round, history: RoundHistory, intent: Intent, peers: Peers, now: float) -> Round:
     """`known` is what the last call returned."""
-    claims = {pod: peer.state.seat for pod, peer in peers.items() if peer.state.seat}
+    claims = {pod: peer.state.assignment for pod, peer in peers.items() if peer.state.assignment}
     number = max([intent.saved_round, history.number, *(assignment.round for assignment in claims.values())])
     if number > history.number:
         saved = intent.saved_members if intent.saved_round == number else []

@@ -121,7 +121,7 @@ class RoundManager(Rendezvous):
     def _track_pods(self, intent: Intent) -> None:
         self._peers.forget_gone(intent, self._round.members)
         for pod, peer in self._peers.items():
-            self._history.last_rounds.setdefault(pod, peer.state.seat.round if peer.state.seat else 0)
+            self._history.last_rounds.setdefault(pod, peer.state.assignment.round if peer.state.assignment else 0)
         self._history.forget_all_but(intent)
         self._in_place = any(peer.state.in_place for pod, peer in self._peers.items() if intent.may_run(pod))
 

@@ -84,8 +84,8 @@ class Membership:
         atexit.register(pytorch.destroy_default_group)
 
     def adopt_default_group(self) -> SwappableGroup:
-        assert self._link.orders.seat is not None
-        group = SwappableGroup(self._link.orders.seat)
+        assert self._link.orders.assignment is not None
+        group = SwappableGroup(self._link.orders.assignment)
         group.adopt()
         self._group = group
         self._link.report(round=group.round)
@@ -116,14 +116,16 @@ class Membership:
         pytorch.destroy_default_group()  # the world of one in which the script has set itself up
         while True:
             orders = link.orders
-            if orders.seat and orders.seat.round > orders.ended:
+            if orders.assignment and orders.assignment.round > orders.ended:
                 break
             if orders.save:
                 save()
             link.report(in_place=True, waiting_after=orders.ended)
             link.wait_for(lambda seen=orders: link.orders is not seen)  # type: ignore[misc]
-        seat, device = orders.seat, self._device
-        self._group = group = SwappableNcclGroup(seat, device) if gpu.is_gpu(device) else SwappableGroup(seat)
+        assignment, device = orders.assignment, self._device
+        self._group = group = (
+            SwappableNcclGroup(assignment, device) if gpu.is_gpu(device) else SwappableGroup(assignment)
+        )
         link.report(in_place=True, waiting_after=None, round=group.round, **_NEW_ROUND)
         self._abort_if_ended(link.orders)
         group.connect(link)

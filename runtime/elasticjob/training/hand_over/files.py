@@ -33,8 +33,8 @@ def begin_run() -> None:
 
 
 def _origin() -> list[int]:
-    seat = agent_link().orders.seat
-    return [_code_digest(), _runs, seat.round if seat else 0]
+    assignment = agent_link().orders.assignment
+    return [_code_digest(), _runs, assignment.round if assignment else 0]
 
 
 @functools.cache
