@@ -69,7 +69,7 @@ def test_a_torch_that_the_hook_does_not_fit_gets_the_stock_handler(new_job):
     )
     (job.folder / "sitecustomize.py").write_text(RENAME_A_PRIVATE_METHOD)
     job.apply().trains(2)
-    assert "which lacks SubprocessHandler._popen" in job.event("StockHandler")["message"]
+    assert "lacks SubprocessHandler._popen" in job.event("StockHandler")["message"]
     job.succeeds()
     assert job.rendezvous["handler"] == "C10d"
     assert len(job.events("StockHandler")) == 1

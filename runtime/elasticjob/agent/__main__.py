@@ -3,8 +3,8 @@
 import os
 import sys
 
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import torchrun
 
 if __name__ == "__main__":
     os.environ.setdefault("PYTHONUNBUFFERED", "1")  # torchrun passes -u
-    pytorch.launch_program(sys.argv[1:])
+    torchrun.launch_program(sys.argv[1:])

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import torchrun
 
 
 def install_hook(launch_module: Any) -> None:
@@ -16,7 +16,7 @@ def install_hook(launch_module: Any) -> None:
         os.environ.update(environment)
         if not getattr(torch, "accelerator", torch.cuda).is_available():
             os.environ["ACCELERATE_USE_CPU"] = "true"  # without it, Accelerator() forms no group on CPUs
-        pytorch.launch_program(command)
+        torchrun.launch_program(command)
 
     # Under another launcher, the script uses `accelerate launch` only to pass settings, so we leave it alone.
     if "TORCHELASTIC_RUN_ID" not in os.environ and hasattr(launch_module, "prepare_simple_launcher_cmd_env"):

@@ -21,7 +21,7 @@ from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import CONTROL_PORT, WorkerSettings
 from elasticjob.protocol.summaries import seconds_between_summaries
 from elasticjob.protocol.text import count, last_lines
-from elasticjob.upstream.pytorch import TorchAgent
+from elasticjob.upstream.torchrun import TorchAgent
 
 BACKEND = "elasticjob"
 _POLL_SECONDS = 0.1

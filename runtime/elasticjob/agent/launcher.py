@@ -17,8 +17,7 @@ from elasticjob.agent.log_copy import copying_log
 from elasticjob.agent.output import log
 from elasticjob.protocol.channel import UNLAUNCHED_VARIABLE
 from elasticjob.protocol.settings import MAX_PODS, STOCK_HANDLER_OPTIONS, STORE_NOTE_KEY, STORE_PORT, WorkerSettings
-from elasticjob.protocol.text import name_some
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import torchrun
 
 _STORE_TIMEOUT = datetime.timedelta(minutes=10)  # the coordinator may still be pulling its image
 
@@ -54,27 +53,27 @@ def _configure(config: Any, settings: WorkerSettings) -> None:
     timeouts = {key: value for key, value in config.rdzv_configs.items() if key in ("join_timeout", "read_timeout")}
     config.rdzv_configs = {**STOCK_HANDLER_OPTIONS, **timeouts}
     if settings.nproc:
-        config.nproc_per_node = pytorch.count_processes(settings.nproc)
+        config.nproc_per_node = torchrun.count_processes(settings.nproc)
     if interface := network.interface_for_gloo(settings.address):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         os.environ.setdefault("TP_SOCKET_IFNAME", interface)
 
 
 def _supply_handler(config: Any, settings: WorkerSettings) -> None:
-    if missing := pytorch.missing_parts():
-        _report_unsupported_torch(missing, settings)
+    if why := torchrun.why_no_handler():
+        _report_unsupported_torch(why, settings)
         return
     join_timeout = float(config.rdzv_configs["join_timeout"])
     handler = ManagedHandler(settings, config.nproc_per_node, config.role, join_timeout)
     config.rdzv_backend = BACKEND
-    pytorch.install_handler(handler, handler.run, handler.on_signal)
+    torchrun.install_handler(handler, handler.run, handler.on_signal)
 
 
-def _report_unsupported_torch(missing: list[str], settings: WorkerSettings) -> None:
+def _report_unsupported_torch(why: str, settings: WorkerSettings) -> None:
     """Uses the store, because a message in our own protocol would make the coordinator ignore stock agents."""
     message = (
-        f"ElasticJob's hook does not support torch {torch.__version__}, which lacks {name_some(missing)}. The job uses "
-        "PyTorch's stock handler, which recovers more slowly, never preloads modules, and sets no SLURM variables"
+        f"ElasticJob's hook cannot be used: {why}. The job uses PyTorch's stock handler, which recovers more slowly, "
+        "never preloads modules, and sets no SLURM variables"
     )
     log(message)
     store = vars(torch.distributed)["TCPStore"](settings.coordinator_host, STORE_PORT, timeout=_STORE_TIMEOUT)

@@ -16,7 +16,7 @@ from elasticjob.agent.worker_group import WorkerGroup
 from elasticjob.protocol.messages import IN_PLACE, RESTART, WARM_RESTART, AgentState, Assignment, Host, Note
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import WorkerSettings
-from elasticjob.upstream.pytorch import TorchAgent
+from elasticjob.upstream.torchrun import TorchAgent
 
 _RELEASE_SECONDS = 1.0  # for processes to leave their group, even with no drainSeconds left
 _HAND_OVER_SECONDS = 10.0  # for processes to write their state to memory, even with no drainSeconds left

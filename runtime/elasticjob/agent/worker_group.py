@@ -20,7 +20,7 @@ from elasticjob.protocol.messages import Assignment, Failure, Imports, Note, Res
 from elasticjob.protocol.peer_errors import is_peer_failure
 from elasticjob.protocol.settings import WorkerSettings
 from elasticjob.protocol.summaries import Summary
-from elasticjob.upstream.pytorch import TorchAgent
+from elasticjob.upstream.torchrun import TorchAgent
 
 _PROGRESS_CHECK_SECONDS = 0.5
 _UNWATCHED_SECONDS = 5.0  # after a longer gap between checks, the idle time starts again from 0

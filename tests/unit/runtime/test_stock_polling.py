@@ -10,7 +10,7 @@ from elasticjob.coordinator.stock import stock_state
 from elasticjob.coordinator.stock.polling import StockRendezvous
 from elasticjob.coordinator.stock.store import Store
 from elasticjob.protocol.messages import Intent, PodInfo, Standing
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import torchrun
 from tests.support.loopback import free_port
 from tests.support.waiting import wait_for
 
@@ -34,8 +34,8 @@ def test_looking_for_a_key_does_not_wake_an_agent_that_waits_for_it():
     store, client = store_and_client()
     node, writer = stock_state.Node("ip", 1, 0), client()
     state = stock_state.StockState(complete=True, participants=(node,), heartbeats={node: datetime.datetime.now()})
-    writer.set(pytorch.stock_state_key("run"), stock_state.encode(state))
-    key, value = pytorch.stock_role_keys("run", 0, 0)[0], b'{"local_world_size": 5}'
+    writer.set(torchrun.stock_state_key("run"), stock_state.encode(state))
+    key, value = torchrun.stock_role_keys("run", 0, 0)[0], b'{"local_world_size": 5}'
     with ThreadPoolExecutor() as pool:
         reading = pool.submit(client().get, key)
         for _ in range(200):
@@ -47,5 +47,5 @@ def test_looking_for_a_key_does_not_wake_an_agent_that_waits_for_it():
 
 def test_garbage_in_the_store_is_reported():
     store, client = store_and_client()
-    client().set(pytorch.stock_state_key("run"), b"\xff\xfe")
+    client().set(torchrun.stock_state_key("run"), b"\xff\xfe")
     assert store.poll(INTENT, 0).wait.reason == "StateUnreadable"

@@ -14,7 +14,7 @@ from elasticjob.protocol.messages import AgentState, Imports, Note, Orders
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import WorkerSettings
 from elasticjob.protocol.text import name_some
-from elasticjob.upstream.pytorch import TorchAgent
+from elasticjob.upstream.torchrun import TorchAgent
 
 _ALWAYS = ["torch", "torch._dynamo"]  # the first optimizer imports the second, which takes as long as torch itself
 _MAX_UNSUITABLE = 6  # each costs a new server, which imports the others again

@@ -13,7 +13,7 @@ from elasticjob.coordinator.stock.polling import Unavailable
 from elasticjob.coordinator.stock.stock_state import MAX_STATE_BYTES
 from elasticjob.protocol.messages import Note
 from elasticjob.protocol.reasons import Reason
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import torchrun
 
 _DEFAULT_PORT = 2379
 _TIMEOUT_SECONDS = 3.0
@@ -28,7 +28,7 @@ class Etcd:
         self._endpoint, self._run_id = endpoint, run_id
         host, _, port = endpoint.partition(":")
         self._connection = http.client.HTTPConnection(host, int(port or _DEFAULT_PORT), timeout=_TIMEOUT_SECONDS)
-        self._state_key = pytorch.etcd_state_key(run_id)
+        self._state_key = torchrun.etcd_state_key(run_id)
         self._read_at = 0  # etcd's index of the state that was last read
 
     def open(self) -> None:
@@ -43,8 +43,8 @@ class Etcd:
         return bool(self._call("PUT", self._state_key, value=desired, prevIndex=self._read_at, ttl=_STATE_TTL_SECONDS))
 
     def read_role(self, stock_round: int, index: int) -> bytes | None:
-        for key in pytorch.stock_role_keys(self._run_id, stock_round, index):
-            if value := self._call("GET", pytorch.etcd_store_key(key)).get("value"):
+        for key in torchrun.stock_role_keys(self._run_id, stock_round, index):
+            if value := self._call("GET", torchrun.etcd_store_key(key)).get("value"):
                 return base64.b64decode(value)
         return None
 

@@ -11,7 +11,7 @@ import pickletools
 import re
 from typing import Any, NamedTuple
 
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import torchrun
 
 MAX_STATE_BYTES = 4 << 20
 # The opcodes that pickle.dumps writes for this state. Others could make the unpickler allocate any amount of memory.
@@ -50,8 +50,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == "datetime" and name in ("datetime", "timezone", "timedelta"):
             return getattr(datetime, name)
-        classes = (pytorch.STOCK_STATE_CLASS, pytorch.STOCK_NODE_CLASS)
-        if module == pytorch.STOCK_STATE_MODULE and name in classes:
+        classes = (torchrun.STOCK_STATE_CLASS, torchrun.STOCK_NODE_CLASS)
+        if module == torchrun.STOCK_STATE_MODULE and name in classes:
             return type(name, (), {})  # a new class each time, since a pickle can set a class's attributes
         raise UnreadableState(f"{module}.{name} is not allowed in the rendezvous state")
 
@@ -119,7 +119,7 @@ def _convert(fields: dict[str, Any]) -> StockState:
 
 def encode(state: StockState) -> bytes:
     def node(ours: Node) -> object:
-        return pytorch.stock_node(*ours)
+        return torchrun.stock_node(*ours)
 
     fields: dict[str, object] = {
         "round": state.round,
@@ -131,4 +131,4 @@ def encode(state: StockState) -> bytes:
         "redundancy_list": set(map(node, state.redundancy_list)),
         "last_heartbeats": {node(member): at for member, at in state.heartbeats.items()},
     }
-    return base64.b64encode(pickle.dumps(pytorch.stock_state(fields), protocol=4))
+    return base64.b64encode(pickle.dumps(torchrun.stock_state(fields), protocol=4))

@@ -10,7 +10,7 @@ from typing import Any
 from elasticjob.protocol.messages import Note
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import STORE_NOTE_KEY
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import torchrun
 
 _ABSENT = b"absent"
 _NO_STATE_YET = b"Y2FuaW1hZGFt"  # what the stock handler stores before its first write
@@ -24,7 +24,7 @@ class Store:
         family = socket.AF_INET6 if both else socket.AF_INET
         self._listener = socket.create_server((address, port), family=family, backlog=4096, dualstack_ipv6=both)
         self._address, self._port, self._run_id = address or "localhost", port, run_id
-        self._state_key = pytorch.stock_state_key(run_id)
+        self._state_key = torchrun.stock_state_key(run_id)
         self._store: Any = None
 
     def open(self) -> None:
@@ -48,7 +48,7 @@ class Store:
         return self._compare_set(self._state_key, expected, desired) == desired
 
     def read_role(self, stock_round: int, index: int) -> bytes | None:
-        keys = pytorch.stock_role_keys(self._run_id, stock_round, index)
+        keys = torchrun.stock_role_keys(self._run_id, stock_round, index)
         return next(filter(None, map(self._peek, keys)), None)
 
     def read_notes(self) -> list[Note]:

@@ -1,0 +1,171 @@
+"""The private names and patches of torchrun: its launcher, its agent and its stock rendezvous."""
+
+from __future__ import annotations
+
+import base64
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+from elasticjob.protocol.messages import Assignment, Failure
+from elasticjob.protocol.text import last_lines
+from elasticjob.upstream.pytorch import LIBRARY
+
+STOCK_STATE_MODULE = "torch.distributed.elastic.rendezvous.dynamic_rendezvous"
+STOCK_STATE_CLASS, STOCK_NODE_CLASS = "_RendezvousState", "_NodeDesc"
+_AGENT_PARTS = [
+    *(
+        f"agent.server.local_elastic_agent:LocalElasticAgent.{method}"
+        for method in ("_invoke_run", "_rendezvous", "_initialize_workers", "_monitor_workers", "_shutdown")
+    ),
+    "agent.server.api:Worker",
+    "multiprocessing.api:SubprocessHandler._popen",
+    "multiprocessing.api:_terminate_process_handler",
+    "rendezvous:rendezvous_handler_registry._registry",
+]
+
+
+def stock_state_key(run_id: str) -> str:
+    return f"torch.rendezvous.{run_id}"
+
+
+def etcd_state_key(run_id: str) -> str:
+    return f"/torch/elastic/rendezvous/{run_id}"
+
+
+def etcd_store_key(key: str) -> str:
+    return f"/torch/elastic/store/{base64.b64encode(key.encode()).decode()}"
+
+
+def stock_role_keys(run_id: str, stock_round: int, index: int) -> list[str]:
+    """Where a stock agent writes its process count: first in newer releases, then in older ones."""
+    prefix = f"{stock_state_key(run_id)}.{stock_round}/torchelastic/role_info"
+    return [f"{prefix}/{index}", f"{prefix}{index}"]
+
+
+def stock_node(address: str, pid: int, local_id: int) -> object:
+    from torch.distributed.elastic.rendezvous.dynamic_rendezvous import _NodeDesc
+
+    return _NodeDesc(address, pid, local_id)
+
+
+def stock_state(fields: dict[str, object]) -> object:
+    from torch.distributed.elastic.rendezvous.dynamic_rendezvous import _RendezvousState
+
+    state = _RendezvousState()
+    vars(state).update(fields)
+    return state
+
+
+def count_processes(nproc_per_node: str) -> int:
+    from torch.distributed.run import determine_local_world_size
+
+    return int(determine_local_world_size(nproc_per_node))
+
+
+def launch_program(command: list[str]) -> None:
+    """As `torchrun --no-python` would, except that no word of the command is taken for a flag or a macro."""
+    from torch.distributed import run
+    from torch.distributed.elastic.utils.api import macros
+
+    arguments = run.parse_args(["--no-python", "program"])
+    arguments.training_script, *arguments.training_script_args = command
+    macros.substitute = lambda args, local_rank: args  # type: ignore[method-assign]
+    run.run(arguments)
+
+
+def why_no_handler() -> str:
+    """Whether this release has what `install_handler` and `TorchAgent` need."""
+    return LIBRARY.why_not([f"torch.distributed.elastic.{part}" for part in _AGENT_PARTS])
+
+
+def install_handler(handler: Any, run: Callable[[TorchAgent], None], on_signal: Callable[[int, object], None]) -> None:
+    """Makes the next launch use `handler`, and `run` in place of the agent's polling loop."""
+    from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
+    from torch.distributed.elastic.multiprocessing import api as processes
+    from torch.distributed.elastic.rendezvous import rendezvous_handler_registry
+
+    def invoke_run(agent: Any, role: str = "") -> Any:
+        wrapped = TorchAgent(agent)
+        run(wrapped)
+        return wrapped.result
+
+    rendezvous_handler_registry._registry[handler.get_backend()] = lambda parameters: handler
+    LocalElasticAgent._invoke_run = invoke_run  # type: ignore[method-assign, assignment]
+    # Torch installs this handler whenever it starts processes. Its own raises, which would interrupt a stop.
+    processes._terminate_process_handler = on_signal  # type: ignore[assignment]
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+
+
+class TorchAgent:
+    """Starts and stops a pod's processes through torch's own elastic agent."""
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+        self._group = agent._worker_group
+        self.failures: list[Failure] = []
+        self.result: Any = None
+        self.processes: int = self._group.spec.local_world_size
+
+    def command(self) -> list[str] | None:
+        spec = self._group.spec
+        return [spec.entrypoint, *map(str, spec.args)] if isinstance(spec.entrypoint, str) else None
+
+    def environment(self) -> dict[str, str]:
+        """What a process will get, as far as that is the same in every round."""
+        spec = self._group.spec
+        constant = {"LOCAL_WORLD_SIZE": spec.local_world_size, "ROLE_NAME": spec.role}
+        constant |= {"TORCHELASTIC_RUN_ID": spec.rdzv_handler.get_run_id()}
+        return {**os.environ, **{name: str(value) for name, value in constant.items()}}
+
+    def start(self, assignment: Assignment, spawn: Callable[..., object]) -> None:
+        from torch.distributed.elastic.multiprocessing import api as processes
+
+        def popen(handler: Any, args: tuple[str, ...], env: dict[str, str]) -> object:
+            return spawn(args, env, handler._stdout, handler._stderr)
+
+        vars(processes)["SubprocessHandler"]._popen = popen
+        # The stock version exchanges ranks through a store, and blocks if a member is lost meanwhile.
+        self._agent._rendezvous = lambda group: self._assign(assignment)
+        self.result, self.failures = None, []
+        self._agent._initialize_workers(self._group)
+
+    def _assign(self, assignment: Assignment) -> None:
+        from torch.distributed.elastic.agent.server.api import Worker
+
+        group, size = self._group, assignment.world_size
+        ranks = range(assignment.first_rank, assignment.first_rank + group.spec.local_world_size)
+        group.workers = [
+            Worker(local, rank, rank - assignment.role_offset, size, assignment.role_size or size)
+            for local, rank in enumerate(ranks)
+        ]
+        group.group_rank, group.group_world_size = assignment.index, assignment.pods
+        # Older releases read the master from the store, and newer ones from the group.
+        address, port = assignment.master_address, assignment.master_port
+        group.store = {"MASTER_ADDR": address.encode(), "MASTER_PORT": str(port).encode()}
+        if hasattr(group, "master_addr"):
+            group.master_addr, group.master_port = address, port
+        # Makes TORCHELASTIC_RESTART_COUNT the number of earlier rounds, the same in every pod.
+        self._agent._remaining_restarts = group.spec.max_restarts - max(0, assignment.round - 1)
+
+    def has_succeeded(self) -> bool:
+        self._poll()
+        return self.result is not None and not self.result.is_failed()
+
+    def _poll(self) -> None:
+        if self.result is not None:
+            return
+        result = self._agent._monitor_workers(self._group)
+        if result.state.name != "HEALTHY":
+            self.result = result
+            for rank, failure in result.failures.items():
+                message = failure.message
+                text = message["extraInfo"]["py_callstack"] if isinstance(message, dict) else message
+                self.failures.append(Failure(rank, failure.exitcode or 1, last_lines(text), time.monotonic()))
+
+    def stop(self, stop_signal: signal.Signals, grace_seconds: float) -> None:
+        self._agent._pcontext.close(stop_signal, grace_seconds)  # the agent itself would allow 30 s, whatever is set
+        self._agent._shutdown()
