@@ -19,6 +19,12 @@ CODE = re.compile(
     r'kubectl .*?(?= with |, |$)|PYTHONPATH\S*\b|command: \[.*\]|\w+=int\(.*?\)|strategy=\S+"|\S+/share-gpus: "true"'
     r"|\b(?:launcher|slurmEnv|nprocPerNode): \w+|--[a-z-]+|/dev/shm|\b[a-z]+(?:[A-Z.]\w+)+(?:\(\))?|\b[A-Z]+_[A-Z_*=1]+"
 )
+# The field reference only names the parts of these: they are Kubernetes' own, or their names say enough.
+FOLDED = {
+    *("template.metadata", "template.spec.containers[].resources", "groups[].template"),
+    *("rendezvous.coordinator.resources", "rendezvous.members", "rendezvous.waiting"),
+    *("warnings", "lastCheckpoint", "conditions"),
+}
 INTRODUCTIONS = {
     Topic.FAULT: "`status.lastFailure` names the rank that failed first. The other ranks then get connection errors,\n"
     "which you can ignore.",
@@ -45,9 +51,14 @@ def _rows(node: Object, prefix: str, with_defaults: bool) -> Iterator[str]:
         default = field.get("default", {})
         shown = "required" if name in node.get("required", []) else "" if default == {} else f"`{default}`"
         cells = [f"`{prefix}{name}`", _type_of(field), *[shown.replace("False", "false")] * with_defaults]
-        yield f"| {' | '.join(cells)} | {field['description']} |"
+        inner, separator = (field["items"], "[].") if "items" in field else (field, ".")
+        row = f"| {' | '.join(cells)} | {field['description']}"
+        if prefix + name in FOLDED:
+            *first, last = (f"`{part}`" for part in inner["properties"])
+            yield f"{row} Its fields are {', '.join(first)} and {last}. |"
+            continue
+        yield f"{row} |"
         if name not in ("ledger", "env"):
-            inner, separator = (field["items"], "[].") if "items" in field else (field, ".")
             yield from _rows(inner, prefix + name + separator, with_defaults)
 
 
@@ -58,7 +69,7 @@ def reference() -> str:
         "# Field reference",
         "",
         "`apiVersion: elasticjob.dev/v1alpha1`, `kind: ElasticJob`, short name `ejob`.",
-        "`kubectl explain ejob.spec` shows the same text.",
+        "`kubectl explain ejob.spec` shows the same text, and also describes the parts that are only named here.",
         f"A name has at most {crd.names.MAX_NAME_LENGTH} characters, starts with a letter and holds no dots.",
         "Fields can be edited while the job runs, unless they say otherwise.",
         "",
