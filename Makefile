@@ -90,7 +90,8 @@ dist: $(VENV) ## Build the wheel, the chart and the manifest in dist/. IMAGE nam
 	scripts/dist dist $(IMAGE)
 
 lock: $(VENV) ## Pin the dependencies again
-	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/operator.txt
+	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 --extra operator pyproject.toml \
+	  -o requirements/operator.txt
 	for set in worker dev bench; do \
 	  $(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 --override requirements/no-torch.txt \
 	    requirements/$$set.in -o requirements/$$set.txt; \

@@ -14,7 +14,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: elasticjob-system
 spec:
   maxUnavailable: 1
@@ -35,7 +35,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: elasticjob-system
 ---
 # Source: elasticjob/templates/crd.yaml
@@ -1275,7 +1275,7 @@ spec:
                     description: The node of the last fault, if a node can have caused that.
                     type: string
                 type: object
-                description: The operator's own notes, as release 0.2.0 and earlier stored them. They move to ledgerLine.
+                description: The operator's own notes, as early releases stored them. They move to ledgerLine.
               ledgerLine:
                 type: string
                 description: The operator's own notes, which let it stop between any two writes. Not for other programs.
@@ -1311,7 +1311,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - {apiGroups: [elasticjob.dev], resources: [elasticjobs], verbs: [get, list, watch, delete]} # delete: for the TTL
 - {apiGroups: [elasticjob.dev], resources: [elasticjobs/status], verbs: [patch]}
@@ -1334,7 +1334,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
@@ -1352,7 +1352,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
@@ -1370,7 +1370,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: elasticjob-operator}
 subjects:
 - {kind: ServiceAccount, name: elasticjob-operator, namespace: elasticjob-system}
@@ -1385,7 +1385,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -1401,7 +1401,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: elasticjob-own-namespace}
 subjects:
 - {kind: ServiceAccount, name: elasticjob-operator, namespace: elasticjob-system}
@@ -1416,7 +1416,7 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: elasticjob-system
 spec:
   clusterIP: None
@@ -1437,10 +1437,13 @@ metadata:
     app.kubernetes.io/name: elasticjob
     app.kubernetes.io/component: operator
     app.kubernetes.io/instance: elasticjob
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: elasticjob-system
 spec:
   replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
       app.kubernetes.io/name: elasticjob
@@ -1452,7 +1455,7 @@ spec:
         app.kubernetes.io/name: elasticjob
         app.kubernetes.io/component: operator
         app.kubernetes.io/instance: elasticjob
-        app.kubernetes.io/version: "0.2.0"
+        app.kubernetes.io/version: "0.3.0"
       annotations:
         {}
     spec:

@@ -275,7 +275,7 @@ class Status(Model):
     )
     """The job's state, for `kubectl wait` and other programs."""
     ledger: Ledger = Field(default_factory=Ledger)
-    """The operator's own notes, as release 0.2.0 and earlier stored them. They move to ledgerLine."""
+    """The operator's own notes, as early releases stored them. They move to ledgerLine."""
     ledger_line: str | None = None
     """The operator's own notes, which let it stop between any two writes. Not for other programs."""
 

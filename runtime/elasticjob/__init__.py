@@ -3,7 +3,7 @@
 Every Python in a pod imports this module, so the training library, and torch with it, is loaded on first use.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["CheckpointError", "Run", "Sampler", "Step", "attach", "load"]
 
 TYPE_CHECKING = False

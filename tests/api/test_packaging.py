@@ -1,5 +1,7 @@
 """What `make dist` builds, a git URL, and the workflow."""
 
+from importlib.metadata import distributions
+
 import pytest
 import yaml
 
@@ -25,6 +27,11 @@ def assert_works(programs):
 
 def test_the_wheel_works_outside_the_checkout(installed_wheel):
     assert_works(installed_wheel)
+
+
+def test_only_the_wheels_extra_needs_kopf(installed_wheel):
+    (wheel,) = distributions(name="elasticjob", path=list(map(str, installed_wheel.parent.glob("lib/*/site-packages"))))
+    assert [need.partition("; ")[2] for need in wheel.requires if need.startswith("kopf")] == ['extra == "operator"']
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git clone")

@@ -7,13 +7,13 @@ import pytest
 import yaml
 
 from elasticjob.protocol import wire
-from elasticjob.protocol.messages import Beat, Hello, Intent, Refusal, View
+from elasticjob.protocol.messages import Beat, Hello, Intent, Member, Refusal, View
 from elasticjob_api.job import Job
 from elasticjob_api.status import Status
 from elasticjob_operator.policy.decide import decide
 from elasticjob_operator.policy.values import ClusterState
 from elasticjob_operator.resources.common import Config
-from tests.support.objects import NOW
+from tests.support.objects import NOW, make_pod
 
 STORED = Path(__file__).parent / "stored"
 JOBS = sorted(STORED.glob("*.yaml"))
@@ -22,15 +22,18 @@ JOBS = sorted(STORED.glob("*.yaml"))
 @pytest.mark.parametrize("path", JOBS, ids=lambda path: path.stem)
 def test_a_stored_job_loses_nothing(path):
     stored = yaml.safe_load(path.read_text())
-    stored["status"].get("ledger", {}).pop("mayGang", None)  # it said only which release made the pods
-    opened = Job.model_validate(stored).model_dump(mode="json", by_alias=True, exclude_unset=True)
-    assert (opened["spec"], opened["status"]) == (stored["spec"], stored["status"])
+    status = dict(stored["status"])
+    ledger = json.loads(status.pop("ledgerLine")) if "ledgerLine" in status else status["ledger"]
+    # These two said only which release had made the pods.
+    status["ledger"] = {name: value for name, value in ledger.items() if name not in ("mayGang", "mayLearn")}
+    job = Job.model_validate(stored)
+    opened = job.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"status": {"ledger_line"}})
+    assert (opened["spec"], opened["status"]) == (stored["spec"], status)
 
 
 @pytest.mark.parametrize("path", JOBS, ids=lambda path: path.stem)
 def test_a_stored_job_keeps_its_ledger(path):
-    stored = yaml.safe_load(path.read_text())
-    job = Job.model_validate(stored)
+    job = stored_job(path.stem)
     saved = job.status.to_json()
     assert "ledger" not in saved
     assert Status.model_validate(saved) == job.status
@@ -46,6 +49,14 @@ def test_a_stored_template_has_the_same_digest_today(path):
     job = stored_job(path.stem)
     job.status.completion_time = None
     assert decide(job, ClusterState({}), NOW).status.ledger.template_digest == job.status.ledger.template_digest != ""
+
+
+def test_a_job_that_trains_under_the_last_release_keeps_its_pods():
+    job, pods = stored_job("0.2.0-69194ab"), [make_pod(0), make_pod(1), make_pod(0, "coordinator")]
+    view = View("Managed", 2, [Member(pod.name, 1) for pod in pods[:2]], running=True)
+    plan = decide(job, ClusterState({pod.name: pod for pod in pods}, view), job.status.last_failure.time)
+    assert (plan.delete, plan.stop, plan.create_workers, plan.create_coordinator, plan.events) == ([], [], {}, None, [])
+    assert (plan.status.phase, plan.status.restarts, plan.intent.retry_cold) == ("Running", 1, True)
 
 
 def test_a_running_coordinator_still_knows_the_operator():

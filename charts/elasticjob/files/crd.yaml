@@ -1234,7 +1234,7 @@ spec:
                     description: The node of the last fault, if a node can have caused that.
                     type: string
                 type: object
-                description: The operator's own notes, as release 0.2.0 and earlier stored them. They move to ledgerLine.
+                description: The operator's own notes, as early releases stored them. They move to ledgerLine.
               ledgerLine:
                 type: string
                 description: The operator's own notes, which let it stop between any two writes. Not for other programs.
