@@ -106,6 +106,7 @@ class Watcher:
             if isinstance(f, (str, os.PathLike)) or hasattr(f, "name"):
                 counter.on_save()
 
+        save.__module__ = "torch"  # where pickle finds it
         vars(torch)["save"] = save
 
     def _watch_scaler(self, module: ModuleType) -> None:
