@@ -16,9 +16,10 @@ _CPU_SHARE = 0.05
 _CPU_CHECK_SECONDS = 3.0
 
 
-def read_numbers(path: str, names: str) -> int:
+def _bytes_moved(pid: int) -> int:
+    """By the main thread only, because a logger's background thread also writes during a hang."""
     try:
-        return sum(map(int, re.findall(rf"^(?:{names}):? (\d+)$", Path(path).read_text(), re.MULTILINE)))
+        return sum(map(int, re.findall(r"[rw]char: (\d+)", Path(f"/proc/{pid}/task/{pid}/io").read_text())))
     except OSError:
         return 0
 
@@ -48,8 +49,7 @@ class Activity:
 
     def check(self, pid: int, session: int, is_waiting: bool) -> None:
         """A rank that waits in NCCL uses a whole CPU, so that counts only for the others."""
-        # Only the main thread counts, because a logger's background thread also writes during a hang.
-        now, moved = time.monotonic(), read_numbers(f"/proc/{pid}/task/{pid}/io", "rchar|wchar")
+        now, moved = time.monotonic(), _bytes_moved(pid)
         if moved >= self._bytes_moved + _WORK_BYTES:
             self.on_work()
         elif moved != self._bytes_moved:

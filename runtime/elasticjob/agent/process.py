@@ -18,12 +18,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import IO, Union
 
-from elasticjob.agent.activity import Activity, read_numbers
+from elasticjob.agent.activity import Activity
 from elasticjob.agent.library_link import LibraryLink
 from elasticjob.agent.output import Relay, wants_prefix
 from elasticjob.agent.stacks import parse_stack
 from elasticjob.agent.warm.client import ForkedProcess, ForkServer
-from elasticjob.hooks.memory_limit import limit_and_use
+from elasticjob.hooks.memory_limit import limit_and_use, oom_kills
 from elasticjob.protocol import channel, step_file, wire
 from elasticjob.protocol.messages import FINISHED_FRAME, NO_ANSWER_FRAME, Failure, Imports, Resumed, Stack, Steps
 from elasticjob.protocol.reasons import Reason
@@ -34,11 +34,6 @@ Child = Union["subprocess.Popen[bytes]", ForkedProcess]
 
 _RECENT_OUTPUT_SECONDS = 5.0  # older output does not explain why a process died
 _SLOW_LOG_SECONDS = 5.0
-_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
-
-
-def _oom_kills() -> int:
-    return sum(read_numbers(path, "oom_kill") for path in _OOM_COUNTERS)
 
 
 def _in_background(work: Callable[[], None]) -> threading.Thread:
@@ -86,7 +81,7 @@ class Process:
         self._dump: list[str] = []
         self._errors: collections.deque[tuple[float, bytes]] = collections.deque(maxlen=256)
         self._steps: Steps | None = None
-        self._oom_kills_before = _oom_kills()
+        self._oom_kills_before = oom_kills()
         self._has_rank = env.get("MASTER_PORT") != "0"  # one that starts ahead of a round has a made-up RANK
         self._temporary = tempfile.mkdtemp(prefix="elasticjob-")
         env = {**env, channel.TEMPORARY_VARIABLE: self._temporary}
@@ -196,7 +191,7 @@ class Process:
         _in_background(self._reap_orphans)
 
     def _with_memory(self, failure: Failure) -> Failure:
-        if _oom_kills() <= self._oom_kills_before:
+        if oom_kills() <= self._oom_kills_before:
             return failure
         limit, _ = limit_and_use() or (0, 0)
         detail = f"The pod's memory limit of {limit >> 20} MiB was reached" if 0 < limit < 1 << 50 else ""
