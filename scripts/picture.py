@@ -77,7 +77,7 @@ def main() -> None:
         raise SystemExit(__doc__)
     api = Api(Target(namespace="default"))
     kubectl("create", "-f-", stdin=manifest())
-    uid = take_snapshot(api, NAME).job["metadata"]["uid"]
+    uid = take_snapshot(api, NAME).job.metadata.uid
     try:
         view = train(api, 2, after_round=0)
         kubectl("scale", f"ejob/{NAME}", "--replicas=4")

@@ -43,6 +43,7 @@ class Pod:
     ignored_by: str = ""  # its scheduler, if that is not the default one and has not looked at it
     container: str = ""  # the name of its main container
     started: bool = False  # whether its main container has started
+    started_at: datetime | None = None
     ready: bool = False
     finished: bool = False  # whether every container has ended
     failure: str | None = None  # status.message, if its phase is Failed
@@ -114,6 +115,7 @@ def parse_pod(body: Object) -> Pod:
         ignored_by=scheduler if is_unseen and scheduler != _DEFAULT_SCHEDULER else "",
         container=main_name,
         started=bool({"running", "terminated"} & main.get("state", {}).keys()),
+        started_at=_time(next((state.get("startedAt") for state in main.get("state", {}).values()), None)),
         ready=conditions.get("Ready", {}).get("status") == "True",
         finished=status.get("phase") in ("Succeeded", "Failed"),
         failure=status.get("message", "") if status.get("phase") == "Failed" else None,

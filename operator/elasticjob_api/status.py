@@ -90,6 +90,15 @@ class LastFailure(Model):
     """What to do about a known cause."""
 
 
+class FirstFailure(Model):
+    time: datetime
+    """When the operator found out."""
+    reason: str
+    """A known cause from the troubleshooting page, or else ScriptError or Killed."""
+    message: str
+    """Who failed and how, in a few sentences."""
+
+
 class HistoryEntry(Model):
     round: int
     """The round's number."""
@@ -97,6 +106,8 @@ class HistoryEntry(Model):
     """When it began."""
     cause: str
     """Started, ScaledUp, ScaledDown, PodLost, PodJoined, Fault or Restarted."""
+    detail: str | None = None
+    """Which pods came or went."""
     pods: int
     """The number of its pods."""
     world_size: int
@@ -263,6 +274,8 @@ class Status(Model):
     """How many restarts count toward failurePolicy.maxRestarts now."""
     rendezvous: RendezvousStatus = Field(default_factory=RendezvousStatus)
     """Which pods train, and which wait."""
+    first_failure: FirstFailure | None = None
+    """The first fault of this attempt. It is absent until a second one follows."""
     last_failure: LastFailure | None = None
     """The job's latest fault. It stays here after the pod is gone."""
     last_checkpoint: LastCheckpoint | None = None
@@ -289,8 +302,12 @@ class Status(Model):
     def condition(self, kind: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == kind), None)
 
-    def holds(self, kind: str) -> bool:
-        return any(condition.type == kind and condition.status == "True" for condition in self.conditions)
+    def holding(self, *kinds: str) -> Condition | None:
+        """The first of those conditions that is true."""
+        return next((each for each in map(self.condition, kinds) if each and each.status == "True"), None)
+
+    def holds(self, *kinds: str) -> bool:
+        return any(condition.type in kinds and condition.status == "True" for condition in self.conditions)
 
     def editable(self) -> Self:
         """A copy whose fields can be set, also in rendezvous and the ledger. Replace its lists; do not change them."""

@@ -374,7 +374,7 @@ def test_a_hang_is_explained_and_reported(new_job, admin):
 
     page = admin.run("explain", job.name, "-ndefault", code=3).stdout
     assert re.search(r"First fault.*\n.*Rank 0 in .*ValueError: \[red\]", page)
-    assert re.search(r"Stacks.*\n  rank 1\n.*in load_shard[\s\S]*\n  rank 0\n", page)
+    assert re.search(r"Last fault[\s\S]*\n +rank 1:\n.*in load_shard[\s\S]*\n +rank 0:\n", page)
     assert re.search(r"Rendezvous closed.*\n  RestartsExhausted[\s\S]*What to do\n.*Share long work", page)
     for flags in ([], ["--logs"]):
         bundle = admin.run("report", job.name, "-ndefault", *flags).stdout

@@ -975,6 +975,24 @@ spec:
                     description: The last time that a worker closed the rendezvous, gave up on it, or found it closed.
                 type: object
                 description: Which pods train, and which wait.
+              firstFailure:
+                properties:
+                  time:
+                    description: When the operator found out.
+                    format: date-time
+                    type: string
+                  reason:
+                    description: A known cause from the troubleshooting page, or else ScriptError or Killed.
+                    type: string
+                  message:
+                    description: Who failed and how, in a few sentences.
+                    type: string
+                required:
+                - time
+                - reason
+                - message
+                type: object
+                description: The first fault of this attempt. It is absent until a second one follows.
               lastFailure:
                 properties:
                   time:
@@ -1047,6 +1065,9 @@ spec:
                     cause:
                       description: Started, ScaledUp, ScaledDown, PodLost, PodJoined, Fault or Restarted.
                       type: string
+                    detail:
+                      type: string
+                      description: Which pods came or went.
                     pods:
                       description: The number of its pods.
                       type: integer

@@ -9,7 +9,7 @@ from elasticjob.protocol.messages import Intent, View, Wait
 from elasticjob.protocol.reasons import Reason
 from elasticjob_api.job import Job
 from elasticjob_api.pods import Pod
-from elasticjob_api.status import LastClosed, LastFailure, Ledger, Status
+from elasticjob_api.status import FirstFailure, LastClosed, LastFailure, Ledger, Status
 from elasticjob_api.training import AvoidedNode
 from elasticjob_operator.policy.events import Event
 from elasticjob_operator.policy.job_pods import JobPods
@@ -67,6 +67,7 @@ class Verdict:
     events: Sequence[Event] = ()
     avoided_nodes: Sequence[AvoidedNode] = ()
     fault_node: str = ""  # the node of a new fault that is the second in a row there
+    first_failure: FirstFailure | None = None  # the earliest that a new fault has pushed out of last_failure
 
 
 @dataclass(frozen=True)

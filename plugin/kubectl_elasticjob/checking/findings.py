@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.text import count, name_some
-from elasticjob_api import Object
+from elasticjob_api.status import HistoryEntry
 from kubectl_elasticjob.submission.manifest import Request
 from kubectl_elasticjob.views import explanation, formatting
 from kubectl_elasticjob.views.snapshot import Snapshot
@@ -117,10 +118,10 @@ def _passed(check: str, found: list[Record], request: Request) -> Finding:
     return Finding(check, "Passed", message)
 
 
-def of_resize(check: str, pods_before: int, entry: Object, seconds: float) -> Finding:
+def of_resize(check: str, pods_before: int, entry: HistoryEntry, seconds: float) -> Finding:
     """`entry` is the new round in the job's history."""
-    pause, is_warm = formatting.pause(entry["pauseMilliseconds"]), entry.get("strategy") == "WarmRestart"
-    message = f"Going from {pods_before} to {count(entry['pods'], 'pod')} took {seconds:.1f}s"
+    pause, is_warm = formatting.pause(entry.pause_milliseconds or 0), entry.strategy == "WarmRestart"
+    message = f"Going from {pods_before} to {count(entry.pods, 'pod')} took {seconds:.1f}s"
     message += f", and training paused for {pause}."
     if is_warm:
         return Finding(check, "Passed", message)
@@ -131,7 +132,8 @@ def trouble(snapshot: Snapshot) -> str:
     """Why the job does not get on, in a few sentences."""
     view = explanation.explain(snapshot)
     state = view.problem or view.state
-    said = [f"{state.reason}: {state.message}"]
+    stacks_follow = state.reason == Reason.STALLED
+    said = [f"{state.reason}: " + (state.message.partition("\n")[0] if stacks_follow else state.message)]
     said += [f"{group.pods[0]}: {group.message}" for group in view.waiting if group.message not in state.message]
     said += [f"{each.about}: {each.message}" for each in view.warnings if each.about != snapshot.name]
     return " ".join(f"{sentence.rstrip('.')}." for sentence in said)

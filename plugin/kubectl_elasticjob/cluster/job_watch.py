@@ -1,4 +1,4 @@
-"""Keeps a job, its pods and its Events up to date with informers. Listing 1,000 pods every second would be too slow."""
+"""Keeps a job and its pods up to date with informers. Listing 1,000 pods every second would be too slow."""
 
 import logging
 import threading
@@ -11,9 +11,9 @@ from kubernetes.dynamic import Resource
 from kubernetes.informer import ERROR, SharedInformer
 
 from elasticjob_api import Object
-from elasticjob_api.client import EVENT, JOB, POD, path
+from elasticjob_api.client import JOB, POD, path
 from kubectl_elasticjob.cluster.api import Api, Disconnected, Refused
-from kubectl_elasticjob.cluster.jobs import events_of, pods_of
+from kubectl_elasticjob.cluster.jobs import pods_of
 from kubectl_elasticjob.errors import PluginError
 from kubectl_elasticjob.views.snapshot import Snapshot
 
@@ -70,14 +70,13 @@ class _Informer:
 
 
 class JobWatch:
-    def __init__(self, api: Api, job: Object, with_events: bool) -> None:
+    def __init__(self, api: Api, job: Object) -> None:
         self._name, self._uid = job["metadata"]["name"], job["metadata"]["uid"]
         self._jobs = _Informer(api, JOB, {"fieldSelector": f"metadata.name={self._name}"})
         self._jobs.items()  # the job is listed first, so that its status names no pod that we have not seen yet
         self._pods = _Informer(api, POD, pods_of(job))
-        self._events = _Informer(api, EVENT, events_of(job)) if with_events else None
 
     def snapshot(self) -> Snapshot:
         if not (job := next((job for job in self._jobs.items() if job["metadata"]["uid"] == self._uid), None)):
             raise PluginError(f'ElasticJob "{self._name}" was deleted')
-        return Snapshot(job, self._pods.items(), self._events.items() if self._events else [])
+        return Snapshot(job, self._pods.items())

@@ -6,7 +6,7 @@ from elasticjob_api import Object, names
 from elasticjob_api.client import EVENT, JOB, POD
 from kubectl_elasticjob.cluster.api import Api, Refused
 from kubectl_elasticjob.errors import PluginError
-from kubectl_elasticjob.views.snapshot import Snapshot
+from kubectl_elasticjob.views.snapshot import Snapshot, time_of
 
 
 def find_job(api: Api, name: str) -> Object | None:
@@ -42,10 +42,6 @@ def pods_of(job: Object) -> dict[str, str]:
     return {"labelSelector": f"{names.UID_LABEL}={job['metadata']['uid']}"}
 
 
-def events_of(job: Object) -> dict[str, str]:
-    return {"fieldSelector": f"involvedObject.uid={job['metadata']['uid']}"}
-
-
 def list_pods(api: Api, job: Object) -> list[Object]:
     return list(api.list_all(POD, **pods_of(job))["items"])
 
@@ -53,7 +49,9 @@ def list_pods(api: Api, job: Object) -> list[Object]:
 def take_snapshot(api: Api, name: str) -> Snapshot:
     """Includes the warnings about the job's pods, because only they show that a volume does not mount."""
     job = get_job(api, name)
-    pods, events = list_pods(api, job), api.list_all(EVENT, **events_of(job))["items"]
+    pods = list_pods(api, job)
     uids = {pod["metadata"]["uid"] for pod in pods}
+    events = api.list_all(EVENT, fieldSelector=f"involvedObject.uid={job['metadata']['uid']}")["items"]
     warnings = api.list_all(EVENT, fieldSelector="involvedObject.kind=Pod,type=Warning")["items"]
-    return Snapshot(job, pods, events + [event for event in warnings if event["involvedObject"].get("uid") in uids])
+    events += [event for event in warnings if event["involvedObject"].get("uid") in uids]
+    return Snapshot(job, pods, sorted(events, key=lambda event: (time_of(event), event["metadata"]["name"])))

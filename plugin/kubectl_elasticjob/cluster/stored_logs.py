@@ -7,7 +7,6 @@ import secrets
 import zlib
 from collections.abc import Collection
 
-from elasticjob_api.job import Job
 from elasticjob_api.log_volume import log_volume
 from kubectl_elasticjob import in_pod
 from kubectl_elasticjob.cluster.api import Api
@@ -25,7 +24,7 @@ Copies = dict[str, dict[int, bytes]]  # each pod's files, by their numbers
 
 def read_copies(api: Api, snapshot: Snapshot, indexes: Collection[int], tail: int | None) -> Copies | None:
     """None if the job keeps no copies. A worker that runs is the quickest way to the volume."""
-    job = Job.model_validate(snapshot.job)
+    job = snapshot.job
     volumes = {name: logs for name, role in job.spec.roles.items() if (logs := log_volume(job, role.template))}
     if not volumes:
         return None

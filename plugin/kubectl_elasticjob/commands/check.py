@@ -1,6 +1,7 @@
 """`check`: runs a short job, resizes it, and says what works in this cluster."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -9,6 +10,7 @@ from rich.table import Table
 
 from elasticjob_api import Object
 from elasticjob_api.client import JOB
+from elasticjob_api.status import HistoryEntry
 from kubectl_elasticjob.checking import findings
 from kubectl_elasticjob.checking.findings import Finding, Record
 from kubectl_elasticjob.checking.job import build
@@ -21,7 +23,6 @@ from kubectl_elasticjob.logs.pod_log import NO_LOG
 from kubectl_elasticjob.options import Target
 from kubectl_elasticjob.submission.manifest import Request
 from kubectl_elasticjob.terminal import output
-from kubectl_elasticjob.views.json_form import to_object
 from kubectl_elasticjob.views.snapshot import Snapshot
 
 Found = TypeVar("Found")
@@ -44,7 +45,7 @@ def check(target: Target, request: Request, seconds: int, keep: bool, as_json: b
         _clean_up(api, job, keep)
     has_failed = any(finding.result == "Failed" for finding in found)
     if as_json:
-        output.show_json({"passed": not has_failed, "checks": [to_object(finding) for finding in found]})
+        output.show_json({"passed": not has_failed, "checks": [dataclasses.asdict(finding) for finding in found]})
     else:
         table = Table.grid(padding=(0, 2))
         for each in found:
@@ -69,15 +70,15 @@ class _Trial:
     def __init__(self, api: Api, request: Request, job: Object, seconds: int) -> None:
         self._api, self._request, self._seconds = api, request, seconds
         self._deadline = time.monotonic() + seconds
-        self._watch = JobWatch(api, job, with_events=False)
+        self._watch = JobWatch(api, job)
         self._records: set[Record] = set()
         self._told: set[str] = set()
 
     def run(self) -> Iterator[Finding]:
         trains = self._wait(self._read_logs, _LOG_SECONDS)
         if trains:  # status may be behind the logs
-            self._wait(lambda snapshot: snapshot.history and snapshot.rendezvous.get("handler"))
-        handler = self._watch.snapshot().rendezvous.get("handler")
+            self._wait(lambda snapshot: snapshot.status.history and snapshot.status.rendezvous.handler)
+        handler = self._watch.snapshot().status.rendezvous.handler
         trouble = "" if trains else self._trouble()
         yield from findings.before_resizes(self._request, findings.of_latest_round(self._records), handler, trouble)
         pods, can_resize = self._request.replicas, trains and handler == "Managed"
@@ -96,13 +97,13 @@ class _Trial:
         return findings.is_complete("Training", findings.of_latest_round(self._records))
 
     def _resize(self, name: str, before: int, after: int) -> Finding:
-        def new_round(snapshot: Snapshot) -> Object | None:
-            entries = (entry for entry in snapshot.history if entry["round"] > last and entry["pods"] == after)
-            return next((entry for entry in entries if "pauseMilliseconds" in entry), None)
+        def new_round(snapshot: Snapshot) -> HistoryEntry | None:
+            entries = (entry for entry in snapshot.status.history if entry.round > last and entry.pods == after)
+            return next((entry for entry in entries if entry.pause_milliseconds is not None), None)
 
         # A pod that is still leaving may hold the GPUs that the next one needs.
         if self._wait(lambda snapshot: sum(pod.may_run for pod in snapshot.workers.values()) == before):
-            last, began = self._watch.snapshot().rendezvous["round"], time.monotonic()
+            last, began = self._watch.snapshot().status.rendezvous.round, time.monotonic()
             sizes = {"replicas": after, "minReplicas": min(before, after)}
             self._api.merge(JOB, self._api.namespace, self._request.name, {"spec": sizes})
             if entry := self._wait(new_round):
@@ -115,10 +116,9 @@ class _Trial:
             snapshot = self._watch.snapshot()
             if (found := look(snapshot)) or snapshot.has_ended or time.monotonic() > self._deadline:
                 return found
-            problem = snapshot.condition("Degraded")
-            if snapshot.holds("Degraded") and problem["reason"] not in self._told:
-                self._told.add(problem["reason"])
-                note(f"Waiting. {problem['reason']}: {problem['message']}")
+            if (problem := snapshot.status.holding("Degraded")) and problem.reason not in self._told:
+                self._told.add(problem.reason)
+                note(f"Waiting. {problem.reason}: {problem.message}")
             time.sleep(pause)
 
     def _trouble(self) -> str:

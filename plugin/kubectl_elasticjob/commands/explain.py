@@ -7,13 +7,12 @@ from kubectl_elasticjob.options import Target
 from kubectl_elasticjob.terminal import output
 from kubectl_elasticjob.terminal.explanation import page
 from kubectl_elasticjob.views import explanation
-from kubectl_elasticjob.views.json_form import to_object
 
 
 def explain(target: Target, name: str, as_json: bool) -> int:
     view = explanation.explain(take_snapshot(Api(target), name))
     if as_json:
-        output.show_json(to_object(view))
+        output.show_json(view.to_json())
     else:
         output.show(page(view))
     return JOB_FAILED if view.verdict == "Failed" else 0

@@ -13,7 +13,6 @@ from kubectl_elasticjob.errors import JOB_FAILED, PluginError, warn
 from kubectl_elasticjob.logs.merging import LogFilter
 from kubectl_elasticjob.options import MAX_LOG_REQUESTS, Target
 from kubectl_elasticjob.terminal import output
-from kubectl_elasticjob.views.overview import state_of
 from kubectl_elasticjob.views.snapshot import Snapshot
 
 _TRIES = 10
@@ -39,8 +38,6 @@ def _increase_attempt(api: Api, first: Object) -> Object:
         try:
             return api.merge(JOB, api.namespace, name, patch, fieldValidation="Strict")
         except Refused as refusal:
-            if 'unknown field "spec.attempt"' in refusal.message:
-                raise PluginError("this cluster's ElasticJob is too old for retry; upgrade the chart") from None
             if refusal.code != HTTPStatus.CONFLICT:
                 raise
         job = get_job(api, name)
@@ -55,13 +52,13 @@ def _attempt(job: Object) -> int:
 
 def set_suspended(target: Target, name: str, suspended: bool, as_json: bool) -> None:
     api = Api(target)
-    before = Snapshot(get_job(api, name), [], [])
+    before = Snapshot(get_job(api, name))
     done = "suspended" if suspended else "resumed"
     if before.has_ended:
-        ended = before.status["phase"].lower()
+        ended = before.status.phase.lower()
         raise PluginError(f'ElasticJob "{name}" has {ended}, and cannot be {done}; to run it again, use retry')
     job = api.merge(JOB, api.namespace, name, {"spec": {"suspend": suspended}})
-    unchanged = before.job["spec"].get("suspend", False) == suspended
+    unchanged = before.job.spec.suspend == suspended
     announce(job, f"{done} (no change)" if unchanged else done, follow=False, as_json=as_json)
 
 
@@ -76,8 +73,8 @@ def follow_to_end(api: Api, name: str, as_json: bool, earlier_pods: frozenset[st
     """Returns the exit code."""
     wanted = LogFilter(without=earlier_pods, with_history=False)
     last = logs(api, name, wanted, Format(as_json), follow=True, most_pods=MAX_LOG_REQUESTS)
-    for warning in last.status.get("warnings", []):
-        warn(f"{warning['reason']}: {warning['message']}. {warning['advice']}")
-    if last.holds("Failed"):
-        warn(f"the job has failed: {state_of(last).message}")
-    return JOB_FAILED if last.holds("Failed") else 0
+    for warning in last.status.warnings or []:
+        warn(f"{warning.reason}: {warning.message}. {warning.advice}")
+    if failed := last.status.holding("Failed"):
+        warn(f"the job has failed: {failed.message}")
+    return JOB_FAILED if failed else 0

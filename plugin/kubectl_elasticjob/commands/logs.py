@@ -12,7 +12,6 @@ from kubectl_elasticjob.cluster.api import Api
 from kubectl_elasticjob.cluster.job_watch import JobWatch
 from kubectl_elasticjob.cluster.jobs import get_job, list_pods
 from kubectl_elasticjob.errors import PluginError, warn
-from kubectl_elasticjob.logs.history import started_workers
 from kubectl_elasticjob.logs.lines import Line
 from kubectl_elasticjob.logs.merging import LogFilter, MergedLog
 from kubectl_elasticjob.views import formatting
@@ -31,8 +30,8 @@ class Format:
 def logs(api: Api, name: str, wanted: LogFilter, form: Format, follow: bool, most_pods: int) -> Snapshot:
     """Returns the job as it was last seen."""
     job = get_job(api, name)
-    job_watch = JobWatch(api, job, with_events=False) if follow else None
-    snapshot = job_watch.snapshot() if job_watch else Snapshot(job, list_pods(api, job), [])
+    job_watch = JobWatch(api, job) if follow else None
+    snapshot = job_watch.snapshot() if job_watch else Snapshot(job, list_pods(api, job))
     if wanted.pod:
         wanted = LogFilter(_find_pod(snapshot, wanted.pod), wanted.rank, wanted.tail)
     warnings: list[str] = []
@@ -52,8 +51,8 @@ def logs(api: Api, name: str, wanted: LogFilter, form: Format, follow: bool, mos
 
 def _find_pod(snapshot: Snapshot, given: str) -> str:
     index = names.index_of(given)
-    roles = [names.WORKER, *(group["name"] for group in snapshot.job["spec"].get("groups", []))]
-    former = [names.pod(snapshot.name, role, index) for role in roles] if index in started_workers(snapshot) else []
+    roles = snapshot.job.spec.roles
+    former = [names.pod(snapshot.name, role, index) for role in roles] if index in snapshot.started_workers else []
     for name in (given.removeprefix("pod/"), f"{snapshot.name}-{given}"):
         if name in snapshot.pods_by_name or name in former:
             return name
@@ -61,10 +60,10 @@ def _find_pod(snapshot: Snapshot, given: str) -> str:
 
 
 def _say_why_not(snapshot: Snapshot, wanted: LogFilter) -> None:
-    if not (started_workers(snapshot) or any(pod.started for pod in snapshot.workers.values())):
+    if not (snapshot.started_workers or any(pod.started for pod in snapshot.workers.values())):
         warn(f"no worker has a log; see: kubectl elasticjob explain {snapshot.name} -n {snapshot.namespace}")
     elif wanted.rank is not None:
-        world = snapshot.rendezvous.get("worldSize", 0)
+        world = snapshot.status.rendezvous.world_size
         raise PluginError(f"no pod's log has a line of rank {wanted.rank}; the world size is {world}")
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import click
 
 from elasticjob import __version__
+from elasticjob_api import Object
 from kubectl_elasticjob.cluster.api import Api
 from kubectl_elasticjob.cluster.jobs import take_snapshot
 from kubectl_elasticjob.errors import warn
@@ -14,23 +15,20 @@ from kubectl_elasticjob.logs.merging import LogFilter, MergedLog
 from kubectl_elasticjob.manifests import writing
 from kubectl_elasticjob.options import Target
 from kubectl_elasticjob.terminal import output
+from kubectl_elasticjob.views import formatting
 from kubectl_elasticjob.views.explanation import explain
-from kubectl_elasticjob.views.json_form import to_object
 from kubectl_elasticjob.views.redaction import Redactor
+from kubectl_elasticjob.views.snapshot import Snapshot
 
 
 def report(target: Target, name: str, with_logs: bool, tail: int, as_json: bool) -> None:
     api = Api(target)
     snapshot = take_snapshot(api, name)
     redactor = Redactor(snapshot, keeps_output=with_logs)
-    safe = redactor.snapshot(snapshot)
     bundle = {
-        "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "time": formatting.time(datetime.now(UTC)),
         "versions": {"plugin": __version__, "kubernetes": api.request("GET", "/version").get("gitVersion")},
-        "explanation": to_object(explain(safe)),
-        "job": safe.job,
-        "pods": safe.pods,
-        "events": safe.events_in_order(),
+        **redactor.clean(contents(snapshot)),
     }
     if with_logs:
         logs = MergedLog(api, snapshot, LogFilter(tail=tail, coordinator=True), warn).backlogs()
@@ -42,6 +40,11 @@ def report(target: Target, name: str, with_logs: bool, tail: int, as_json: bool)
         output.show_json(bundle)
     else:
         click.echo(writing.write([bundle]), nl=False)
+
+
+def contents(snapshot: Snapshot) -> Object:
+    explanation = explain(snapshot).to_json()
+    return {"explanation": explanation, "job": snapshot.body, "pods": [*snapshot.pods], "events": [*snapshot.events]}
 
 
 def _entry(line: Line, redactor: Redactor) -> str:

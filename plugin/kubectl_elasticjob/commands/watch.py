@@ -14,8 +14,8 @@ from kubectl_elasticjob.errors import JOB_FAILED
 from kubectl_elasticjob.options import Target
 from kubectl_elasticjob.terminal import output
 from kubectl_elasticjob.terminal.overview import Screen
+from kubectl_elasticjob.views import formatting
 from kubectl_elasticjob.views.changes import changes
-from kubectl_elasticjob.views.json_form import to_object
 from kubectl_elasticjob.views.overview import Overview, overview
 
 _TICK_SECONDS = 0.25
@@ -27,7 +27,7 @@ def watch(target: Target, name: str, once: bool, as_json: bool) -> int:
     if once:
         last = _show_once(overview(take_snapshot(api, name)), as_json)
     else:
-        views = _views(JobWatch(api, get_job(api, name), with_events=True))
+        views = _views(JobWatch(api, get_job(api, name)))
         last = _draw(views) if output.is_terminal() and not as_json else _print_changes(views, as_json)
     return JOB_FAILED if last and last.phase == "Failed" else 0
 
@@ -43,7 +43,7 @@ def _views(job_watch: JobWatch) -> Iterator[Overview]:
 
 def _show_once(view: Overview, as_json: bool) -> Overview:
     if as_json:
-        output.show_json(to_object(view))
+        output.show_json(view.to_json())
     else:
         output.show(Screen(view, datetime.now(UTC), output.console().height - 1 if output.is_terminal() else None))
     return view
@@ -63,9 +63,9 @@ def _print_changes(views: Iterator[Overview], as_json: bool) -> Overview | None:
     before = None
     for view in views:
         if view != before and as_json:
-            output.show_json(to_object(view), indent=None)
+            output.show_json(view.to_json(), indent=None)
         elif view != before:
             for line in changes(before, view):
-                click.echo(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {line}")
+                click.echo(f"{formatting.time(datetime.now(UTC))} {line}")
         before = view
     return before

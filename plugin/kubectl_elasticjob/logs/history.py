@@ -1,6 +1,5 @@
 """Adds the lines that the nodes no longer have, and says what is still missing."""
 
-import json
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 from http import HTTPStatus
@@ -9,7 +8,6 @@ from elasticjob.protocol.settings import MAX_LOG_BYTES
 from elasticjob.protocol.text import name_some
 from elasticjob_api import last_lines, names
 from elasticjob_api.client import resource
-from elasticjob_api.indexes import from_ranges
 from kubectl_elasticjob.cluster.api import Api, Refused
 from kubectl_elasticjob.errors import PluginError
 from kubectl_elasticjob.logs import pieces
@@ -31,20 +29,15 @@ _VOLUME_LIMIT = (
 )
 
 
-def started_workers(snapshot: Snapshot) -> frozenset[int]:
-    """The numbers of all that have had a log."""
-    return from_ranges(json.loads((snapshot.job.get("status") or {}).get("ledgerLine", "{}")).get("started", ""))
-
-
 class History:
     def __init__(self, api: Api, snapshot: Snapshot, warn: Callable[[str], None]) -> None:
         self._api, self._snapshot, self._warn = api, snapshot, warn
 
     def gone_pods(self, live: Collection[str]) -> dict[str, Piece]:
         """What the operator has kept of each. Without that, the name of a group's pod is not known."""
-        snapshot, role = self._snapshot, _ANY_ROLE if self._snapshot.job["spec"].get("groups") else names.WORKER
+        snapshot, role = self._snapshot, _ANY_ROLE if self._snapshot.job.spec.groups else names.WORKER
         live_numbers = {names.index_of(pod) for pod in live if snapshot.pods_by_name[pod].is_worker}
-        gone = {index: names.pod(snapshot.name, role, index) for index in started_workers(snapshot) - live_numbers}
+        gone = {index: names.pod(snapshot.name, role, index) for index in snapshot.started_workers - live_numbers}
         gone |= {pod.index: pod.name for pod in snapshot.workers.values() if pod.started and pod.name not in live}
         kept = {pod: entry for pod, entry in (self._last_lines() if gone else {}).items() if pod not in live}
         gone |= {names.index_of(pod): pod for pod in kept}
@@ -54,7 +47,7 @@ class History:
         }
 
     def _last_lines(self) -> dict[str, last_lines.LastLines]:
-        name = names.last_lines(self._snapshot.name, self._snapshot.job["metadata"]["uid"])
+        name = names.last_lines(self._snapshot.name, self._snapshot.job.metadata.uid)
         try:
             stored = self._api.get(resource("v1", "ConfigMap"), self._api.namespace, name)
         except Refused as refusal:

@@ -71,13 +71,13 @@ class Labeller:
 
     def _by_status(self, time: datetime, snapshot: Snapshot) -> range:
         """Serves the stock handler, and a log whose start is missing. Times in status are rounded down."""
-        began = datetime.fromisoformat(snapshot.history[-1]["time"]) if snapshot.history else None
-        is_in_round = began is not None and time >= began + timedelta(seconds=1)
+        history = snapshot.status.history
+        is_in_round = history and time >= history[-1].time + timedelta(seconds=1)
         return listed_ranks(snapshot, self._pod) if is_in_round else range(0)
 
     def _processes(self, snapshot: Snapshot, world: int, pods: int) -> int:
         """The agent does not log this number. Pods differ only by group, so a pod of the same role has the same."""
-        if world > pods and snapshot.job["spec"].get("groups") and self._pod in snapshot.workers:
+        if world > pods and snapshot.job.spec.groups and self._pod in snapshot.workers:
             alike = {pod.name for pod in snapshot.workers.values() if pod.role == snapshot.workers[self._pod].role}
             for pod in [self._pod, *snapshot.members]:
                 if pod in snapshot.members and pod in alike:

@@ -78,7 +78,7 @@ class MergedLog:
             give_up_at = (give_up_at or time.monotonic() + _FINAL_LINES_SECONDS) if self.snapshot.has_ended else None
             is_over = self.snapshot.has_ended or (only and (followers or only not in self.snapshot.pods_by_name))
             # What a command does after torchrun, such as an upload, is followed to its end.
-            is_late = give_up_at and time.monotonic() > give_up_at and not self.snapshot.holds("Succeeded")
+            is_late = give_up_at and time.monotonic() > give_up_at and not self.snapshot.status.holds("Succeeded")
             lines = sorted(held + self._arrived(), key=_time)
             if (is_over and is_quiet) or is_late:
                 yield lines

@@ -45,7 +45,7 @@ class PodLog:
         snapshot = self._latest()
         if snapshot.is_managed and self.name in snapshot.members and not self._labeller.has_seen_a_round:
             return False
-        started = snapshot.started_at(self.name)
+        started = snapshot.pods_by_name[self.name].started_at
         return self._is_agent_first or started is None or self.began < started + _FIRST_LINE_WITHIN
 
     def follow(self) -> Iterator[Line]:

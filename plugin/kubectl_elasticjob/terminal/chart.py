@@ -4,8 +4,8 @@ from datetime import datetime
 
 from rich.text import Text
 
+from elasticjob_api.status import HistoryEntry
 from kubectl_elasticjob.views import formatting
-from kubectl_elasticjob.views.overview import Round
 
 HEIGHT = 6  # with the axis and its legend
 _ROWS = 4
@@ -13,10 +13,10 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _TRAINING, _PAUSED = "blue", "yellow"
 
 
-def chart(rounds: list[Round], end: datetime, width: int) -> list[Text]:
+def chart(rounds: list[HistoryEntry], end: datetime, width: int) -> list[Text]:
     tallest = max(1, *(entry.world_size for entry in rounds))
     margin = len(str(tallest))
-    starts = [datetime.fromisoformat(entry.time).timestamp() for entry in rounds]
+    starts = [entry.time.timestamp() for entry in rounds]
     span = max(1.0, max(end.timestamp(), starts[-1] + 1) - starts[0])
     columns = _columns(rounds, [(start - starts[0]) / span for start in starts], span, max(1, width - margin - 2))
     lines = []
@@ -36,7 +36,7 @@ def chart(rounds: list[Round], end: datetime, width: int) -> list[Text]:
     return [*lines, axis, legend]
 
 
-def _columns(rounds: list[Round], starts: list[float], span: float, width: int) -> list[tuple[int, str]]:
+def _columns(rounds: list[HistoryEntry], starts: list[float], span: float, width: int) -> list[tuple[int, str]]:
     """Each pause takes at least one column, however short it was."""
     columns: list[tuple[int, str]] = []
     for entry, until in zip(rounds, [*starts[1:], 1.0], strict=True):

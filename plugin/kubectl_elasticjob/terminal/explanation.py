@@ -10,6 +10,7 @@ from elasticjob.protocol.text import name_some
 from kubectl_elasticjob.terminal.output import plain, style_of
 from kubectl_elasticjob.views import formatting
 from kubectl_elasticjob.views.explanation import Explanation
+from kubectl_elasticjob.views.formatting import time
 from kubectl_elasticjob.views.overview import other_problem
 
 _VERDICTS = {
@@ -40,28 +41,20 @@ def page(view: Explanation) -> RenderableType:
 def _sections(view: Explanation) -> Iterator[tuple[str, list[RenderableType]]]:
     said = view.state.message + (view.problem.message if view.problem else "")
     whys = ["" if group.message in said else f": {group.message}" for group in view.waiting]
-    yield "The result may be wrong", [_with_reason(each["reason"], each["message"]) for each in view.result_warnings]
+    yield "The result may be wrong", [_with_reason(each.reason, each.message) for each in view.result_warnings]
     if report := view.progress:
         lines = [formatting.progress(report), formatting.time_spent(report)]
-        yield f"Progress, at {report['time']}", [plain(line) for line in lines]
+        yield f"Progress, at {time(report.time)}", [plain(line) for line in lines]
     yield "Waiting", [_with_reason(g.state, name_some(g.pods) + why) for g, why in zip(view.waiting, whys, strict=True)]
     if first := view.first_fault:
-        yield f"First fault, at {first.time}", [_with_reason(first.reason, first.message)]
+        yield f"First fault, at {time(first.time)}", [_with_reason(first.reason, first.message)]
     if failure := view.last_failure:
-        title = f"{'Last fault' if view.first_fault else 'Fault'}, at {failure['time']}"
-        detail = [plain(failure["detail"])] if "detail" in failure else []
-        yield title, [plain(formatting.fault(failure), "red"), _indented(plain(failure["message"])), *detail]
-    stacks: list[RenderableType] = []
-    for group in view.stacks:
-        stacks.append(plain(f"rank{'' if group.ranks.isdecimal() else 's'} {group.ranks}", "cyan"))
-        stacks.append(_indented(plain("\n".join(group.frames))))
-    yield "Stacks, the rarest first", stacks
+        title = f"{'Last fault' if view.first_fault else 'Fault'}, at {time(failure.time)}"
+        detail = [plain(failure.detail)] if failure.detail else []
+        yield title, [plain(formatting.fault(failure), "red"), _indented(plain(failure.message)), *detail]
     if closed := view.last_closed:
-        facts = f"by {closed.get('by', 'an unknown pod')}, after round {closed['round']}; {closed['action']}"
-        yield (
-            f"Rendezvous closed, at {closed['time']}",
-            [_with_reason(closed["reason"], facts), plain(closed["message"])],
-        )
+        facts = f"by {closed.by or 'an unknown pod'}, after round {closed.round}; {closed.action}"
+        yield f"Rendezvous closed, at {time(closed.time)}", [_with_reason(closed.reason, facts), plain(closed.message)]
     yield "Nodes that the job keeps off", [plain(formatting.avoided_node(each)) for each in view.avoided_nodes]
     yield "Steps done again", [plain(line) for line in view.steps_redone]
     yield "Warnings", [_with_reason(notice.reason, f"{notice.about}: {notice.message}") for notice in view.warnings]

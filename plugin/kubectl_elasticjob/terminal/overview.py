@@ -8,10 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from elasticjob.protocol.text import count, name_some
+from elasticjob_api.status import HistoryEntry
 from kubectl_elasticjob.terminal import chart, training
 from kubectl_elasticjob.terminal.output import one_line, plain, style_of
 from kubectl_elasticjob.views import formatting
-from kubectl_elasticjob.views.overview import Overview, Round, other_problem
+from kubectl_elasticjob.views.overview import Overview, other_problem
 from kubectl_elasticjob.views.pods import PodView, group_by_state
 
 _LEAST_POD_ROWS = 6
@@ -30,7 +31,7 @@ class Screen:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         view = self.view
-        end = datetime.fromisoformat(view.stop_time) if view.stop_time else self.now
+        end = view.stop_time or self.now
         heading = [line for text in self._heading(end) for line in text.wrap(console, options.max_width)[:3]]
         if view.progress:
             heading += training.lines(view.progress, min(options.max_width, _WIDEST_CHART), options.ascii_only)
@@ -63,20 +64,20 @@ class Screen:
             facts.append(f"{'ran' if view.stop_time else 'up'} {_since(view.start_time, end)}")
         lines.append(plain(", ".join(facts), "dim"))
         if save := view.last_checkpoint:
-            lines.append(one_line(f"Saved {_since(save['time'], self.now)} ago: {formatting.checkpoint(save)}", "dim"))
+            lines.append(one_line(f"Saved {_since(save.time, self.now)} ago: {formatting.checkpoint(save)}", "dim"))
         if problem := other_problem(view.problem, view.state, view.warnings):
             # explain shows the stacks, which come after the first line
             lines.append(plain(f"{problem.reason}: {problem.message}".partition("\n")[0], "yellow"))
-        lines += [plain(f"Warning, {each['reason']}: {each['message']}", "red") for each in view.warnings]
+        lines += [plain(f"Warning, {each.reason}: {each.message}", "red") for each in view.warnings]
         if view.avoided_nodes:
             lines.append(one_line(f"Keeps off {', '.join(map(formatting.avoided_node, view.avoided_nodes))}", "yellow"))
         if failure := view.last_failure:
-            lines.append(one_line(f"Fault {_since(failure['time'], self.now)} ago. {formatting.fault(failure)}", "red"))
+            lines.append(one_line(f"Fault {_since(failure.time, self.now)} ago. {formatting.fault(failure)}", "red"))
         return lines
 
 
-def _since(time: str, now: datetime) -> str:
-    return formatting.duration((now - datetime.fromisoformat(time)).total_seconds())
+def _since(time: datetime, now: datetime) -> str:
+    return formatting.duration((now - time).total_seconds())
 
 
 def _table(headers: list[str], rows: list[list[Text]], width: int) -> Table:
@@ -107,7 +108,7 @@ def _pod_table(pods: list[PodView], most: int, width: int) -> Table:
     return _table(["RANKS", "POD", "NODE", "STATE", "WHY"], rows, width)
 
 
-def _round_table(rounds: list[Round], now: datetime, width: int) -> Table:
+def _round_table(rounds: list[HistoryEntry], now: datetime, width: int) -> Table:
     has_strategy = width >= _WIDTH_FOR_STRATEGY and any(entry.strategy for entry in rounds)
     has_redone = any(entry.steps_redone is not None for entry in rounds)
     rows = [
@@ -119,7 +120,7 @@ def _round_table(rounds: list[Round], now: datetime, width: int) -> Table:
             plain("-" if entry.pause_milliseconds is None else formatting.pause(entry.pause_milliseconds), "yellow"),
             *[plain("-" if entry.steps_redone is None else entry.steps_redone, "yellow")] * has_redone,
             *[plain(entry.strategy or "-")] * has_strategy,
-            one_line(entry.detail, "dim"),
+            one_line(entry.detail or "", "dim"),
         ]
         for entry in rounds
     ]

@@ -5,7 +5,7 @@ import math
 
 from rich.text import Text
 
-from elasticjob_api import Object
+from elasticjob_api.training import ProgressStatus
 from kubectl_elasticjob.terminal.output import one_line
 from kubectl_elasticjob.views import formatting
 
@@ -13,23 +13,23 @@ _BAR_WIDTH = 30
 _LEVELS, _ASCII_LEVELS = "▁▂▃▄▅▆▇█", "_.-=*#"
 
 
-def lines(progress: Object, width: int, ascii_only: bool) -> list[Text]:
+def lines(progress: ProgressStatus, width: int, ascii_only: bool) -> list[Text]:
     facts = one_line(formatting.progress(progress))
     shown = [Text.assemble(_bar(progress, width - facts.cell_len, ascii_only), facts)]
-    for label, key in (("loss", "recentLosses"), ("steps/s", "recentRates")):
-        if len(values := _numbers(progress.get(key, ""))) > 1:
-            shown.append(_curve(label, values, ascii_only, from_zero=key == "recentRates"))
-            break
+    if len(losses := _numbers(progress.recent_losses or "")) > 1:
+        shown.append(_curve("loss", losses, ascii_only, from_zero=False))
+    elif len(rates := _numbers(progress.recent_rates or "")) > 1:
+        shown.append(_curve("steps/s", rates, ascii_only, from_zero=True))
     shown.append(one_line(formatting.time_spent(progress), "dim"))
     for line in shown:
         line.truncate(width, overflow="crop" if ascii_only else "ellipsis")
     return shown
 
 
-def _bar(progress: Object, room: int, ascii_only: bool) -> Text:
-    if not progress.get("lastStep"):
+def _bar(progress: ProgressStatus, room: int, ascii_only: bool) -> Text:
+    if not progress.last_step:
         return Text()
-    share, width = min(1, progress["step"] / progress["lastStep"]), max(10, min(_BAR_WIDTH, room - 7))
+    share, width = min(1, progress.step / progress.last_step), max(10, min(_BAR_WIDTH, room - 7))
     full, empty = "#-" if ascii_only else "━─"  # they differ without colour too
     done = int(share * width)
     return Text.assemble((full * done, "green"), (empty * (width - done), "dim"), f" {int(100 * share)}%  ")

@@ -37,8 +37,9 @@ def _facts(view: Overview) -> dict[str, str]:
         facts["fault"] = formatting.fault(view.last_failure)
     if view.progress:
         facts["progress"] = f"{formatting.progress(view.progress)}, {formatting.time_spent(view.progress)}"
-    facts |= {f"warning {each['reason']}": f"{each['message']}. {each['advice']}" for each in view.warnings}
-    facts |= {f"avoided node/{each['node']}": f"{each['reason']}, until {each['until']}" for each in view.avoided_nodes}
+    facts |= {f"warning {each.reason}": f"{each.message}. {each.advice}" for each in view.warnings}
+    for each in view.avoided_nodes:
+        facts[f"avoided node/{each.node}"] = f"{each.reason}, until {formatting.time(each.until)}"
     if view.problem:
         facts["problem"] = f"{view.problem.reason}, {view.problem.message}"
     facts[f"ejob/{view.name}"] = ", ".join(filter(None, dict.fromkeys([view.phase, view.state.message])))

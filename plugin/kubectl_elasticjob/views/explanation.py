@@ -1,18 +1,18 @@
 """What `explain` says."""
 
-import re
 from dataclasses import dataclass
+from datetime import datetime
 
 from elasticjob.protocol.messages import HAND_OVER
-from elasticjob.protocol.reasons import Reason, Topic, has_stacks
+from elasticjob.protocol.reasons import Reason, Topic
 from elasticjob.protocol.text import count
-from elasticjob_api import Object
-from kubectl_elasticjob.views.overview import Condition, Round, overview
+from elasticjob_api.base import Model
+from elasticjob_api.status import FirstFailure, LastClosed, LastFailure, Status
+from elasticjob_api.training import AvoidedNode, ProgressStatus, ResultWarning
+from kubectl_elasticjob.views.overview import State, overview
 from kubectl_elasticjob.views.pods import PodGroup, group_by_state
 from kubectl_elasticjob.views.snapshot import Snapshot, time_of
 
-_STACK_HEADING = re.compile(r"ranks? (\d.*):")
-_FAULT_EVENT = re.compile(r"Restart(?: \d+ of \d+|ing for free, by an Ignore rule)\. (.*)", re.DOTALL)
 _RUN_AGAIN = [
     "To run it again as it is, from its checkpoints: kubectl elasticjob retry {job}",
     "To run it with changes, repeat your kubectl elasticjob run with --replace, or apply the corrected template.",
@@ -25,63 +25,47 @@ _WARNINGS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class StackGroup:
-    ranks: str
-    frames: list[str]
-
-
-@dataclass(frozen=True)
 class Notice:
-    time: str
+    time: datetime
     about: str
     reason: str
     message: str
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Model):
     name: str
     namespace: str
     verdict: str  # Succeeded, Failed, Suspended, Unseen, Stuck, Starting, Regrouping, Degraded or Training
-    state: Condition
-    problem: Condition | None
+    state: State
+    problem: State | None
     waiting: list[PodGroup]
-    first_fault: Notice | None  # the oldest whose Event remains, if it is not the last
-    last_failure: Object | None
-    stacks: list[StackGroup]  # the rarest first
-    last_closed: Object | None
+    first_fault: FirstFailure | None
+    last_failure: LastFailure | None
+    last_closed: LastClosed | None
     steps_redone: list[str]
     warnings: list[Notice]
     next_steps: list[str]
-    progress: Object | None
-    result_warnings: list[Object]  # from status, where they outlast their Events
-    avoided_nodes: list[Object]
+    progress: ProgressStatus | None
+    result_warnings: list[ResultWarning]  # from status, where they outlast their Events
+    avoided_nodes: list[AvoidedNode]
 
 
 def explain(snapshot: Snapshot) -> Explanation:
-    view = overview(snapshot)
+    view, status = overview(snapshot), snapshot.status
     waiting = [] if snapshot.has_ended else group_by_state(pod for pod in view.pods if pod.waits)
-    failure, stacks = view.last_failure, list[StackGroup]()
-    if failure and has_stacks(failure["reason"], failure["message"]):
-        message, stacks = _split_stacks(failure["message"])
-        failure = {**failure, "message": message}
-    problem, said = view.problem, [Condition(each["reason"], each["message"]) for each in view.warnings]
-    if problem and problem.reason == Reason.STALLED:  # its stacks matter more than those of an earlier fault
-        message, stacks = _split_stacks(problem.message)
-        problem, failure = Condition(problem.reason, message), view.last_failure
+    said = [view.state, view.problem or view.state, *(State(each.reason, each.message) for each in view.warnings)]
     return Explanation(
         name=view.name,
         namespace=view.namespace,
-        verdict=_verdict(snapshot, view.state, waiting),
+        verdict=_verdict(status, view.state, view.problem, waiting),
         state=view.state,
-        problem=problem,
+        problem=view.problem,
         waiting=waiting,
-        first_fault=_first_fault(snapshot),
-        last_failure=failure,
-        stacks=stacks,
-        last_closed=snapshot.rendezvous.get("lastClosed"),
-        steps_redone=_steps_redone(snapshot, view.rounds),
-        warnings=_warnings(snapshot, [view.state, view.problem or view.state, *said]),
+        first_fault=status.first_failure,
+        last_failure=status.last_failure,
+        last_closed=status.rendezvous.last_closed,
+        steps_redone=_steps_redone(snapshot),
+        warnings=[] if snapshot.awaits_retry or view.state.reason == Reason.RETRYING else _warnings(snapshot, said),
         next_steps=_next_steps(snapshot, view.state, view.problem, waiting),
         progress=view.progress,
         result_warnings=view.warnings,
@@ -89,20 +73,20 @@ def explain(snapshot: Snapshot) -> Explanation:
     )
 
 
-def _verdict(snapshot: Snapshot, state: Condition, waiting: list[PodGroup]) -> str:
-    if resting := next((kind for kind in ("Failed", "Succeeded", "Suspended") if snapshot.holds(kind)), None):
-        return resting
+def _verdict(status: Status, state: State, problem: State | None, waiting: list[PodGroup]) -> str:
+    if resting := status.holding("Failed", "Succeeded", "Suspended"):
+        return resting.type
     if state.reason == Reason.NO_STATUS:
         return "Unseen"
-    if snapshot.holds("Degraded") and snapshot.condition("Degraded")["reason"] == Reason.STALLED:
+    if problem and problem.reason == Reason.STALLED:
         return "Stuck"
-    if snapshot.holds("Running"):
-        return "Degraded" if snapshot.holds("Degraded") else "Training"
+    if status.holds("Running"):
+        return "Degraded" if problem else "Training"
     pods_are_coming = bool(waiting) and all(_ends_by_itself(group.state) for group in waiting)
     is_moving = _ends_by_itself(state.reason) or (state.reason == Reason.BELOW_MINIMUM and pods_are_coming)
-    if snapshot.holds("Degraded") or not is_moving:
+    if problem or not is_moving:
         return "Stuck"
-    return "Regrouping" if snapshot.members else "Starting"
+    return "Regrouping" if status.rendezvous.members else "Starting"
 
 
 def _ends_by_itself(name: str) -> bool:
@@ -110,34 +94,9 @@ def _ends_by_itself(name: str) -> bool:
     return reason is not None and reason.entry.topic is Topic.PROGRESS
 
 
-def _split_stacks(message: str) -> tuple[str, list[StackGroup]]:
-    prose: list[str] = []
-    stacks: list[StackGroup] = []
-    for line in message.split("\n"):
-        if heading := _STACK_HEADING.fullmatch(line):
-            stacks.append(StackGroup(heading[1], []))
-        elif stacks and line.startswith(" "):
-            stacks[-1].frames.append(line.strip())
-        else:
-            prose.append(line)
-    return "\n".join(prose), stacks
-
-
-def _notice(event: Object, message: str) -> Notice:
-    return Notice(time_of(event), event["involvedObject"]["name"], event.get("reason", ""), message)
-
-
-def _first_fault(snapshot: Snapshot) -> Notice | None:
-    matches = ((event, _FAULT_EVENT.fullmatch(event.get("message", ""))) for event in snapshot.events_of_this_attempt())
-    faults = [_notice(event, match[1]) for event, match in matches if match]
-    last = snapshot.status.get("lastFailure")
-    last_has_no_restart = last and snapshot.holds("Failed") and last["time"] == snapshot.status.get("completionTime")
-    return faults[0] if len(faults) > (0 if last_has_no_restart else 1) else None
-
-
-def _steps_redone(snapshot: Snapshot, rounds: list[Round]) -> list[str]:
+def _steps_redone(snapshot: Snapshot) -> list[str]:
     """How many, and what would have saved them."""
-    if not (costly := [entry for entry in rounds if entry.steps_redone]):
+    if not (costly := [entry for entry in snapshot.status.history if entry.steps_redone]):
         return []
     last, steps = costly[-1], sum(entry.steps_redone or 0 for entry in costly)
     total = f"{count(steps, 'step')} in {count(len(costly), 'round')}, most recently in round {last.round}."
@@ -145,39 +104,36 @@ def _steps_redone(snapshot: Snapshot, rounds: list[Round]) -> list[str]:
         return [total, "Sharded state went back to its last copy. With HSDP, a replica would have kept them."]
     if last.fallback:
         return [total, f"The state did not pass through memory, because {last.fallback}."]
-    has_folder = "checkpointDir" in snapshot.job["spec"]
-    return [
-        total,
-        *_KEEP_STEPS,
-        *["With a checkpointDir, a scale-down waits for a save that is due."] * (not has_folder),
-    ]
+    waits_for_saves = ["With a checkpointDir, a scale-down waits for a save that is due."]
+    return [total, *_KEEP_STEPS, *([] if snapshot.job.spec.checkpoint_dir else waits_for_saves)]
 
 
-def _warnings(snapshot: Snapshot, said: list[Condition]) -> list[Notice]:
-    """Returns the latest warning of each reason, unless the page already shows it."""
-    latest: dict[str, Notice] = {}
-    for event in reversed(snapshot.events_of_this_attempt()):
-        notice = _notice(event, event.get("message", ""))
+def _warnings(snapshot: Snapshot, said: list[State]) -> list[Notice]:
+    """Returns this run's latest warning of each reason, unless the page already shows it."""
+    status, latest = snapshot.status, dict[str, Notice]()
+    faults = (fault.reason for fault in (status.first_failure, status.last_failure) if fault)
+    have_sections = {"Failed", Reason.RENDEZVOUS_CLOSED, *faults}
+    for event in reversed(snapshot.events):
+        notice = Notice(
+            time_of(event), event["involvedObject"]["name"], event.get("reason", ""), event.get("message", "")
+        )
         is_said = any(notice.reason == each.reason or notice.message in each.message for each in said)
-        has_section = notice.reason in ("Failed", Reason.RENDEZVOUS_CLOSED) or _FAULT_EVENT.match(notice.message)
-        if event.get("type") == "Warning" and not (is_said or has_section):
+        is_old = status.start_time and notice.time < status.start_time
+        if event.get("type") == "Warning" and not (is_said or is_old or notice.reason in have_sections):
             latest.setdefault(notice.reason, notice)
     return list(latest.values())[:_WARNINGS_SHOWN][::-1]
 
 
-def _next_steps(snapshot: Snapshot, state: Condition, problem: Condition | None, waiting: list[PodGroup]) -> list[str]:
-    for_result = [warning["advice"] for warning in snapshot.status.get("warnings", [])]
-    if snapshot.holds("Succeeded"):
-        return for_result
-    namespace = f" -n {snapshot.namespace}"
-    job, steps = snapshot.name + namespace, for_result
+def _next_steps(snapshot: Snapshot, state: State, problem: State | None, waiting: list[PodGroup]) -> list[str]:
+    status, namespace = snapshot.status, f" -n {snapshot.namespace}"
+    job, steps = snapshot.name + namespace, [warning.advice for warning in status.warnings or []]
+    if status.holds("Succeeded"):
+        return steps
     if (behind := snapshot.unseen_edits) > 0:
         steps.append(f"The operator has not seen {count(behind, 'edit')} of the spec yet. If that lasts, it is down.")
-    failure = snapshot.status.get("lastFailure")
-    if failure and (snapshot.holds("Failed") or snapshot.status.get("restarts")):
-        steps += filter(None, [failure.get("advice")])
-        steps.append(f"Read its log: kubectl elasticjob logs {job} --pod {failure['pod']}")
-    has_failed = snapshot.holds("Failed")
+    has_failed = status.holds("Failed")
+    if (failure := status.last_failure) and (has_failed or status.restarts):
+        steps += filter(None, [failure.advice, f"Read its log: kubectl elasticjob logs {job} --pod {failure.pod}"])
     reasons = [] if has_failed else [problem.reason if problem else "", *(group.state for group in waiting)]
     # The advice for BelowMinimum does not fit a job that has failed, and the pods' own reasons say more than it does.
     if state.reason != Reason.BELOW_MINIMUM or not (waiting or has_failed):

@@ -1,14 +1,21 @@
 """Formats durations, ranks, faults, progress and sizes."""
 
-from elasticjob_api import Object
+from datetime import UTC, datetime
+
+from elasticjob_api.status import LastCheckpoint, LastFailure
+from elasticjob_api.training import AvoidedNode, ProgressStatus
 
 _LOST_ON = {
     "waiting": "starting and waiting",
     "pauses": "pauses",
     "redone": "steps done again",
     "stalls": "stalls",
-    "slowRank": "a slow rank",
+    "slow_rank": "a slow rank",
 }
+
+
+def time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def duration(seconds: float) -> str:
@@ -27,40 +34,39 @@ def ranks(span: str) -> str:
     return f"ranks {span}" if "-" in span else f"rank {span}"
 
 
-def fault(failure: Object) -> str:
-    who = f"rank {failure['rank']} in {failure['pod']}" if "rank" in failure else failure["pod"]
-    facts = [f"{failure['reason']}: {who}"]
-    if "round" in failure:
-        facts.append(f"round {failure['round']}")
-    if "signal" in failure or "exitCode" in failure:
-        facts.append(failure.get("signal") or f"exit code {failure['exitCode']}")
-    return ", ".join(facts)
+def fault(failure: LastFailure) -> str:
+    who = failure.pod if failure.rank is None else f"rank {failure.rank} in {failure.pod}"
+    ending = failure.signal or (failure.exit_code and f"exit code {failure.exit_code}")
+    return _listed(f"{failure.reason}: {who}", failure.round and f"round {failure.round}", ending)
 
 
-def checkpoint(save: Object) -> str:
-    return f"step {save['step']}, {save['path']}" if "step" in save else str(save["path"])
+def checkpoint(save: LastCheckpoint) -> str:
+    return save.path if save.step is None else f"step {save.step}, {save.path}"
 
 
-def progress(report: Object) -> str:
-    facts = [
-        f"step {report['step']}" + (f" of {report['lastStep']}" if report.get("lastStep") else ""),
-        report.get("stepsPerSecond") and f"{report['stepsPerSecond']} steps/s",
-        report.get("secondsLeft") and f"{duration(report['secondsLeft'])} left",
-        report.get("loss") and f"loss {report['loss']}",
-    ]
-    return ", ".join(filter(None, facts))
+def progress(report: ProgressStatus) -> str:
+    return _listed(
+        f"step {report.step}" + (f" of {report.last_step}" if report.last_step else ""),
+        report.steps_per_second and f"{report.steps_per_second} steps/s",
+        report.seconds_left and f"{duration(report.seconds_left)} left",
+        report.loss and f"loss {report.loss}",
+    )
 
 
-def time_spent(report: Object) -> str:
+def _listed(*facts: object) -> str:
+    return ", ".join(str(fact) for fact in facts if fact)
+
+
+def time_spent(report: ProgressStatus) -> str:
     """The largest loss comes first."""
-    seconds = report["seconds"]
-    kinds = sorted(filter(seconds.get, _LOST_ON), key=seconds.get, reverse=True)
+    seconds = report.seconds.model_dump()
+    kinds = sorted(filter(seconds.get, _LOST_ON), key=lambda kind: -seconds[kind])
     lost = ", ".join(f"{duration(seconds[kind])} to {_LOST_ON[kind]}" for kind in kinds)
-    return f"{report['usefulPercent']}% of {duration(sum(seconds.values()))} useful" + f"; lost {lost}" * bool(lost)
+    return f"{report.useful_percent}% of {duration(sum(seconds.values()))} useful" + f"; lost {lost}" * bool(lost)
 
 
-def avoided_node(entry: Object) -> str:
-    return f"{entry['node']} ({entry['reason']}) until {entry['until']}"
+def avoided_node(entry: AvoidedNode) -> str:
+    return f"{entry.node} ({entry.reason}) until {time(entry.until)}"
 
 
 def size(length: int) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from elasticjob.protocol.messages import MAX_LISTED_PODS
 from kubectl_elasticjob.views.snapshot import Snapshot
 
-_LISTED_IN_STATUS = 64
 _NOT_WAITING = ("Training", "Running", "Leaving", "Succeeded", "Failed", "Gone")
 
 
@@ -32,16 +32,16 @@ class PodGroup:
 
 def view_pods(snapshot: Snapshot) -> list[PodView]:
     """Members come first, in rank order."""
-    waiting = {entry["pod"]: entry for entry in snapshot.rendezvous.get("waiting", [])}
-    in_round = snapshot.history[-1]["pods"] if snapshot.history else 0
-    is_running = snapshot.holds("Running")
-    unlisted_pods_train = in_round > len(snapshot.members) and len(waiting) < _LISTED_IN_STATUS
+    status = snapshot.status
+    waiting = {entry.pod: entry for entry in status.rendezvous.waiting}
+    in_round, is_running = status.history[-1].pods if status.history else 0, status.holds("Running")
+    unlisted_pods_train = in_round > len(snapshot.members) and len(waiting) < MAX_LISTED_PODS
     views = []
     for name in dict.fromkeys([*snapshot.members, *snapshot.workers, *waiting]):
         pod, ranks = snapshot.workers.get(name), snapshot.members.get(name, "")
         state, message = pod.state if pod else ("Gone", "")
         if name in waiting and state not in ("Leaving", "Succeeded", "Failed"):
-            state, message = waiting[name]["reason"], waiting[name]["message"]
+            state, message = waiting[name].reason, waiting[name].message
         elif state == "Running" and is_running and (ranks or unlisted_pods_train):
             state = "Training"
         views.append(PodView(name, pod.role if pod else "", pod.node if pod else "", ranks, state, message))

@@ -22,6 +22,7 @@ _OUR_VARIABLES = ("ELASTICJOB_", "PET_", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE")
 _FREE_FORM = ("annotations", "options", "volumeAttributes")
 # Kubernetes and the operator choose these, and a bundle makes no sense without them.
 _IDENTITIES = ("name", "namespace", "uid", "kind", "apiVersion", "pod", "by", "reason", "type", "status", "phase")
+_EXPLAINED = ("verdict", "about", "pods")  # the same, in an explanation
 _NUMBERS = ("stepsPerSecond", "loss", "recentLosses", "recentRates")  # a variable's value may be some of their digits
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 
@@ -47,8 +48,8 @@ class Redactor:
 
     def __init__(self, snapshot: Snapshot, keeps_output: bool) -> None:
         self._keeps_output = keeps_output
-        declared = [snapshot.job, *_last_applied(snapshot.job)]
-        variables = [*_variables(declared), *(v for v in _variables(snapshot.pods) if not _is_ours(v))]
+        declared = [snapshot.body, *_last_applied(snapshot.body)]
+        variables = [*_variables(declared), *(v for v in _variables(list(snapshot.pods)) if not _is_ours(v))]
         values = {part for entry in variables for part in _parts(str(entry.get("value", "")))}
         values = {value for value in values if len(value) >= _SHORTEST_VALUE}
         values |= {value for value in _argument_values(declared) if len(value) >= _SHORTEST_ARGUMENT}
@@ -64,17 +65,14 @@ class Redactor:
         text = _CREDENTIAL.sub(HIDDEN, text.replace("\0", HIDDEN))
         return self._assignment.sub(rf"\1\2{HIDDEN}", text)
 
-    def snapshot(self, snapshot: Snapshot) -> Snapshot:
-        return Snapshot(*(self._clean(part, "") for part in (snapshot.job, snapshot.pods, snapshot.events)))
-
-    def _clean(self, value: Any, key: str) -> Any:
+    def clean(self, value: Any, key: str = "") -> Any:
         if isinstance(value, list):
             if key in ("command", "args"):
                 return [self._word(str(word)) for word in value]
-            return [self._clean(item, key) for item in value]
+            return [self.clean(item, key) for item in value]
         if isinstance(value, dict):
             return self._mapping(value, key)
-        if not isinstance(value, str) or key in _IDENTITIES or _TIME.fullmatch(value):
+        if not isinstance(value, str) or key in _IDENTITIES + _EXPLAINED or _TIME.fullmatch(value):
             return value
         if key in _NUMBERS:
             return value if re.fullmatch(r"[-+\d.e nafi]*", value) else HIDDEN
@@ -96,7 +94,7 @@ class Redactor:
         )
         if is_output and "message" in mapping and not self._keeps_output:
             mapping["message"] = _outline(mapping["message"])
-        cleaned = {name: self._clean(value, name) for name, value in mapping.items()}
+        cleaned = {name: self.clean(value, name) for name, value in mapping.items()}
         if key == "labels":
             cleaned |= {name: value for name, value in mapping.items() if name.startswith(f"{names.GROUP}/")}
         return cleaned

@@ -128,6 +128,22 @@ def on_nodes(*nodes, **spec):
     return job
 
 
+def test_status_keeps_the_first_fault_once_another_follows():
+    job = Passes([0, 1])
+    faults = [Fault(number, "demo-worker-1", Failure(1, 1, f"OSError: {number}")) for number in (1, 2, 3)]
+    assert job.again(faults=faults[:1]).status.first_failure is None
+    for known in (faults[:2], faults):
+        assert job.again(faults=known).status.first_failure.message.endswith("exited with code 1: OSError: 1")
+    job.job.spec.attempt, job.job.metadata.generation = 1, 2
+    assert job.again().status.first_failure is None
+
+
+def test_history_says_which_pods_came_or_went():
+    job = Passes([0, 1])
+    lost = RoundRecord(2, 1.8e9, "PodLost", "demo-worker-1 left", 1, 1)
+    assert [entry.detail for entry in job.again(history=[lost], round=2).status.history] == [None, lost.detail]
+
+
 def test_two_crashes_on_one_node_move_its_pods_for_an_hour():
     job = on_nodes("a", "b", "b")
     assert not fails(job, Failure(1, -11, "")).delete

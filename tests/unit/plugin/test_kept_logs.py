@@ -25,7 +25,7 @@ from tests.support.objects import make_job
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 POD = "demo-worker-0"
-SEEN = Snapshot({"spec": {}, "metadata": {}, "status": {"rendezvous": {"handler": "Managed"}}}, [], [])
+SEEN = Snapshot({**make_job().to_json(), "status": {"rendezvous": {"handler": "Managed"}}})
 CLAIM = {"persistentVolumeClaim": {"claimName": "c"}}
 
 

@@ -3,22 +3,26 @@
 import base64
 import io
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
 from rich.console import Console
 
+from kubectl_elasticjob.commands.report import contents
+from kubectl_elasticjob.errors import PluginError
 from kubectl_elasticjob.logs.lines import Labeller
 from kubectl_elasticjob.terminal.explanation import page
 from kubectl_elasticjob.terminal.overview import Screen
 from kubectl_elasticjob.views.changes import changes
-from kubectl_elasticjob.views.explanation import StackGroup, explain
-from kubectl_elasticjob.views.json_form import to_object
+from kubectl_elasticjob.views.explanation import explain
 from kubectl_elasticjob.views.overview import overview
 from kubectl_elasticjob.views.redaction import Redactor
 from kubectl_elasticjob.views.snapshot import Snapshot
 
 THEN, NOW = "2030-01-01T00:00:00Z", datetime(2030, 1, 1, 0, 5, tzinfo=UTC)
+METADATA = {"name": "demo", "namespace": "team", "uid": "1"}
+TEMPLATE = {"spec": {"containers": [{"name": "trainer", "image": "image"}]}}
 HOSTILE = "\x1b]0;title\x07\x1b[2J[bold]loud[/nothing] :smile:\u202e"
 
 
@@ -36,7 +40,8 @@ def pod(number, role="worker", scheduled=True):
 
 
 def condition(kind, reason, message="", status="True"):
-    return {"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": THEN}
+    when = {"lastTransitionTime": THEN, "observedGeneration": 1}
+    return {"type": kind, "status": status, "reason": reason, "message": message, **when}
 
 
 def event(reason, message, time=THEN):
@@ -55,8 +60,8 @@ def snapshot(training=2, unscheduled=0, rounds=1, events=(), spec=None, **status
     history = [{**entry, "round": number + 1} for number in range(rounds)]
     usual = {"phase": "Running", "conditions": [condition("Running", "Training")], "history": history}
     job = {
-        "metadata": {"name": "demo", "namespace": "team"},
-        "spec": {"replicas": len(pods), **(spec or {})},
+        "metadata": {**METADATA},
+        "spec": {"replicas": len(pods) or 1, "template": TEMPLATE, **(spec or {})},
         "status": {**usual, "rendezvous": rendezvous, **status},
     }
     return Snapshot(job, [*pods, pod(0, "coordinator")], list(events))
@@ -107,7 +112,7 @@ def test_the_text_of_a_job_stays_text():
 
 
 def test_a_job_without_status_points_at_the_operator():
-    seen = Snapshot({"metadata": {"name": "demo", "namespace": "team"}, "spec": {"replicas": 1}}, [], [])
+    seen = Snapshot({"metadata": METADATA, "spec": {"replicas": 1, "template": TEMPLATE}})
     assert explain(seen).verdict == "Unseen"
     assert "the operator is down" in drawn(page(explain(seen)), 200)
     assert "no status" in drawn(Screen(overview(seen), NOW, 24))
@@ -126,31 +131,37 @@ def test_a_wait_is_told_in_the_words_of_the_operator(reason, verdict):
     assert f"{reason}: do this" in drawn(page(view))
 
 
-def test_stacks_are_taken_out_of_a_hang():
+def test_a_status_from_a_newer_operator_takes_one_line():
+    with pytest.raises(PluginError, match=r"cannot read the job's status\.phase .* as new as the operator"):
+        explain(snapshot(phase="Novel"))
+
+
+def test_a_hang_is_shown_with_its_stacks():
     message = "No progress for 8 s.\nrank 1:\n  a.py:3 in load\nranks 0, 2 and 9 more:\n  a.py:5 in main\n  b\ncut off"
-    view = explain(snapshot(lastFailure=failure(message, "Hang")))
-    assert view.stacks == [StackGroup("1", ["a.py:3 in load"]), StackGroup("0, 2 and 9 more", ["a.py:5 in main", "b"])]
-    assert view.last_failure["message"] == "No progress for 8 s.\ncut off"
+    lines = drawn(page(explain(snapshot(lastFailure=failure(message, "Hang"))))).splitlines()
+    assert message in "\n".join(line.rstrip().removeprefix("    ") for line in lines)
 
 
-def test_the_first_fault_is_named_only_if_it_is_not_the_last():
-    first, second = event("Killed", "Restart 1 of 3. one"), event("Hang", "Restart 2 of 3. two", "2030-01-02T00:00:00Z")
-    assert explain(snapshot(lastFailure=failure(""), events=[second, first])).first_fault.message == "one"
-    assert explain(snapshot(lastFailure=failure(""), events=[first])).first_fault is None
+def test_the_first_fault_is_shown_and_its_event_is_not():
+    first, told = {"time": THEN, "reason": "Killed", "message": "one"}, [event("Killed", "1"), event("Hang", "2")]
+    view = explain(snapshot(firstFailure=first, lastFailure=failure("two", "Hang"), events=told))
+    assert re.search(f"First fault, at {THEN}\n +Killed +one *\n\nLast fault", drawn(page(view)))
+    assert view.warnings == []
 
 
-def test_faults_of_an_earlier_attempt_are_not_told():
-    earlier = [event("Killed", "Restart 1 of 3. one"), event("Hang", "Restart 2 of 3. two"), event("Odd", "old")]
+def test_warnings_of_an_earlier_attempt_are_not_told():
+    earlier = [event("Killed", "Restart 1 of 3. one"), event("Odd", "old")]
+    assert [notice.reason for notice in explain(snapshot(events=earlier)).warnings] == ["Killed", "Odd"]
     view = explain(snapshot(startTime="2030-01-01T00:01:00Z", events=earlier))
-    assert (view.first_fault, view.warnings) == (None, [])
+    assert view.warnings == []
     between = snapshot(conditions=[condition("Running", "Retrying", status="False")], events=earlier)
-    assert explain(between).first_fault is None
+    assert explain(between).warnings == []
 
 
 def test_a_failure_is_not_the_end_until_the_operator_has_seen_the_retry():
     ending = {"phase": "Failed", "conditions": [condition("Failed", "RestartsExhausted")], "lastFailure": failure("x")}
     failed, retried = snapshot(observedGeneration=1, **ending), snapshot(observedGeneration=1, **ending)
-    failed.job["metadata"]["generation"], retried.job["metadata"]["generation"] = 1, 2
+    failed.body["metadata"]["generation"], retried.body["metadata"]["generation"] = 1, 2
     assert failed.has_ended
     assert "kubectl elasticjob retry demo -n team" in drawn(page(explain(failed)))
     assert (retried.has_ended, overview(retried).phase, overview(retried).pods) == (False, "Pending", [])
@@ -165,13 +176,12 @@ def test_an_invalid_template_is_to_be_corrected_and_not_retried():
 
 
 def test_the_strategy_that_a_round_took_is_shown():
-    seen = snapshot(rounds=2)
-    before = overview(seen)
-    seen.history[1]["strategy"] = "WarmRestart"
+    before, seen = overview(snapshot(rounds=2)), snapshot(rounds=2)
+    seen.status.history[1].strategy = "WarmRestart"
     view = overview(seen)
     assert changes(before, view) == ["strategy of round 2: WarmRestart"]
     assert drawn(Screen(view, NOW), 80).splitlines()[-1].split()[-1] == "WarmRestart"
-    assert [entry.get("strategy") for entry in to_object(view)["rounds"]] == [None, "WarmRestart"]
+    assert [entry.get("strategy") for entry in view.to_json()["rounds"]] == [None, "WarmRestart"]
 
 
 def labelled(seen, *texts, name="demo-worker-1"):
@@ -197,7 +207,7 @@ def test_the_ranks_of_one_pod_are_told_apart():
 
 def test_status_gives_the_rank_where_the_log_does_not():
     assert labelled(snapshot(), "a") == [("1", "a")]
-    later = [{"round": 1, "time": "2030-01-02T00:00:00Z"}]
+    later = [{"round": 1, "time": "2030-01-02T00:00:00Z", "cause": "Started", "pods": 2, "worldSize": 2}]
     assert labelled(snapshot(history=later), "a") == [("", "a")]
 
 
@@ -215,12 +225,17 @@ def with_secrets(**status):
         ],
         "livenessProbe": {"httpGet": {"httpHeaders": [{"name": "X", "value": "in-a-header"}]}},
     }
-    seen = snapshot(spec={"groups": [{"template": {"spec": {"initContainers": [container]}}}]}, **status)
+    template = {"spec": {**TEMPLATE["spec"], "initContainers": [container]}}
+    seen = snapshot(spec={"groups": [{"name": "lead", "template": template}]}, **status)
     applied = json.dumps({"spec": {"env": [{"name": "OLD", "value": "since-changed"}]}})
     notes = {"kubectl.kubernetes.io/last-applied-configuration": applied, "note": "in-an-annotation"}
-    seen.job["metadata"] |= {"annotations": notes, "managedFields": [{"fieldsV1": "in-managed-fields"}]}
+    seen.body["metadata"] |= {"annotations": notes, "managedFields": [{"fieldsV1": "in-managed-fields"}]}
     seen.pods[0]["spec"]["containers"][0]["env"] = [{"name": "INJECTED", "value": "by-a-webhook"}]
     return seen
+
+
+def reported(seen, keeps_output=False):
+    return Redactor(seen, keeps_output).clean(contents(seen))
 
 
 def test_no_value_reaches_a_report():
@@ -228,24 +243,27 @@ def test_no_value_reaches_a_report():
     known += ["by-a-webhook", base64.b64encode(b"in-a-header").decode()[:-1], "first%20line%2F%2B"]
     said = " ".join([*known, "PIN=739", "{'FROM': 'by-its-name'}", "hf_token: by-its-look", "in-a-\x1b[0mheader"])
     seen = with_secrets(lastFailure=failure(said), events=[event("Odd", f"demo-worker-1 {said}")])
-    safe = Redactor(seen, keeps_output=True).snapshot(seen)
-    text = json.dumps([safe.job, safe.pods, safe.events])
+    safe = reported(seen, keeps_output=True)
+    text = json.dumps(safe)
     others = ["739", "4711", "glued", "by-its", "in-an-annotation", "in-managed-fields", "header"]
     assert [value for value in known + others if value in text] == []
     assert '"args": ["train.py", "--key=<hidden>", "--pin", "<hidden>", "<hidden>"]' in text
-    assert safe.events[0]["message"].startswith("demo-worker-1 <hidden>")
+    assert safe["events"][0]["message"].startswith("demo-worker-1 <hidden>")
 
 
 def test_what_a_script_printed_is_left_out_since_it_may_hold_a_secret():
     printed = 'unknown\n  File "train.py", line 3, in main\n    login("unknown")\nKeyError: unknown'
     told = "Rank 1 in demo-worker-1 exited with code 1: unknown"
     seen = with_secrets(
-        lastFailure=failure(printed), conditions=[condition("Failed", "X", told)], events=[event("X", told)]
+        firstFailure={"time": THEN, "reason": "X", "message": told},
+        lastFailure=failure(printed),
+        conditions=[condition("Failed", "X", told)],
+        events=[event("X", told)],
     )
     seen.pods[0]["status"]["containerStatuses"][0]["state"] = {"terminated": {"exitCode": 1, "message": "unknown"}}
-    safe = Redactor(seen, keeps_output=False).snapshot(seen)
-    assert "unknown" not in json.dumps([safe.job, safe.pods, safe.events])
-    assert safe.status["lastFailure"]["message"] == 'File "train.py", line 3, in main\nKeyError: <hidden>'
+    safe = reported(seen)
+    assert "unknown" not in json.dumps(safe)
+    assert safe["job"]["status"]["lastFailure"]["message"] == 'File "train.py", line 3, in main\nKeyError: <hidden>'
 
 
 @pytest.mark.parametrize(
@@ -257,9 +275,9 @@ def test_what_a_script_printed_is_left_out_since_it_may_hold_a_secret():
     ],
 )
 def test_steps_done_again_are_shown_with_what_would_have_saved_them(last, advice):
+    assert explain(snapshot(rounds=4)).steps_redone == []
     seen = snapshot(rounds=4)
-    assert explain(seen).steps_redone == []
-    for entry, redone in zip(seen.status["history"][1:], (30, 0, 12), strict=True):
+    for entry, redone in zip(seen.body["status"]["history"][1:], (30, 0, 12), strict=True):
         entry.update(last, stepsRedone=redone)
     total, *rest = explain(seen).steps_redone
     assert total == "42 steps in 2 rounds, most recently in round 4."
@@ -305,8 +323,8 @@ def test_every_view_keeps_a_warning_after_the_job_has_succeeded():
     ended = {"phase": "Succeeded", "conditions": [condition("Succeeded", "Succeeded")], "progress": PROGRESS}
     seen = snapshot(warnings=[WARNING], events=[event("NonFinite", "NaN since step 7")], **ended)
     view, explained = overview(seen), drawn(page(explain(seen)))
-    reported = json.dumps(to_object(explain(Redactor(seen, keeps_output=False).snapshot(seen))))
-    for text in (drawn(Screen(view, NOW, 24)), "\n".join(changes(None, view)), explained, reported):
+    report = json.dumps(reported(seen)["explanation"])
+    for text in (drawn(Screen(view, NOW, 24)), "\n".join(changes(None, view)), explained, report):
         assert text.count("NaN since step 7 [bold]loud") == 1 == text.count("NaN since")
         assert "250" in text
     assert "has succeeded, but its result may be wrong" in explained
@@ -319,7 +337,8 @@ def test_a_stall_is_explained_with_its_stacks_and_the_avoided_nodes():
     full = {**failure("OSError"), "detail": "Its volume has 0 MiB free"}
     seen = snapshot(conditions=[condition("Running", "Training"), stall], avoidedNodes=avoided, lastFailure=full)
     view = explain(seen)
-    assert (view.verdict, view.stacks) == ("Stuck", [StackGroup("1", ["a.py:3 in load"])])
+    assert view.verdict == "Stuck"
+    assert re.search(r"rank 1: *\n +a.py:3 in load", drawn(page(view)))
     assert "Its volume has 0 MiB free" in drawn(page(view))
     for text in (drawn(page(view)), drawn(Screen(overview(seen), NOW, 24))):
         assert "Stalled: Rank 0 waited for rank 1." in text
@@ -332,8 +351,8 @@ def test_a_report_keeps_our_own_findings_and_hides_the_error_that_they_quote():
     progress = {**PROGRESS, "recentLosses": "0.7391 nan", "loss": "unknown"}
     seen = with_secrets(lastFailure=waited, brief=brief, progress=progress)
     seen.pods[0]["spec"]["containers"][0]["env"] = [{"name": "LR", "value": "0.73"}]
-    safe = Redactor(seen, keeps_output=False).snapshot(seen)
-    assert "unknown" not in json.dumps(safe.job)
-    assert safe.status["brief"].endswith("\nProgress: step 250")
-    assert explain(safe).stacks == [StackGroup("1", ["a.py:3 in load"])]
-    assert explain(safe).progress["recentLosses"] == "0.7391 nan"
+    safe = reported(seen)
+    assert "unknown" not in json.dumps(safe)
+    assert safe["job"]["status"]["brief"].endswith("\nProgress: step 250")
+    assert "rank 1:\n  a.py:3 in load" in safe["explanation"]["lastFailure"]["message"]
+    assert safe["explanation"]["progress"]["recentLosses"] == "0.7391 nan"

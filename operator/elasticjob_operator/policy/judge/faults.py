@@ -9,7 +9,7 @@ from elasticjob.protocol.messages import View
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.text import count as count_of
 from elasticjob_api.spec import FailurePolicy
-from elasticjob_api.status import LastFailure
+from elasticjob_api.status import FirstFailure, LastFailure
 from elasticjob_operator.policy import timers
 from elasticjob_operator.policy.events import Event, describe_failure, one_message, warning
 from elasticjob_operator.policy.judge import causes
@@ -32,18 +32,21 @@ def from_coordinator(observed: Observation, view: View) -> Iterator[Fault]:
 def count(observed: Observation, faults: Iterable[Fault]) -> Verdict:
     status, policy, ledger = observed.status, observed.job.spec.failure_policy, observed.status.ledger.model_copy()
     restarts, last, events, fault_node = status.restarts, status.last_failure, list[Event](), ""
+    first = None
     for fault in (causes.with_context(observed, fault) for fault in faults):
         # The pods of one round share one fault. So do pods that were created together and never joined a round.
         is_new = fault.round > ledger.judged_round if fault.round else (fault.exited or 0) >= ledger.judged_below
         if not (is_new or fault.fails_job_as):
             continue
         ledger.judged_round, ledger.judged_below = max(ledger.judged_round, fault.round), ledger.next_pod_index
+        if last and not first:
+            first = FirstFailure(time=last.time, reason=last.reason, message=one_message(describe_failure(last)))
         last = _last_failure(fault, observed.now)
         action, what = _action_for(policy, last.exit_code), describe_failure(last)
         mistake, node = causes.mistake_digest(fault.failure), causes.suspect_node(observed, fault)
         is_repeated, ledger.last_mistake = mistake == ledger.last_mistake != "", mistake
         if end := _end(fault, last, action, policy, restarts, is_repeated):
-            return Verdict(ledger, restarts, last, None, end, events)
+            return Verdict(ledger, restarts, last, None, end, events, first_failure=first)
         fault_node = node if restarts and node == ledger.suspect_node and action != "Ignore" else ""
         ledger.suspect_node = node
         if action == "Ignore":
@@ -53,7 +56,7 @@ def count(observed: Observation, faults: Iterable[Fault]) -> Verdict:
             events.append(warning(last.reason, f"Restart {restarts} of {policy.max_restarts}. {what}"))
         if fault.exited is not None:
             ledger.hold_until = timers.backoff(observed.now, restarts)
-    return Verdict(ledger, restarts, last, None, None, events, fault_node=fault_node)
+    return Verdict(ledger, restarts, last, None, None, events, fault_node=fault_node, first_failure=first)
 
 
 def spent_budget(policy: FailurePolicy) -> str:

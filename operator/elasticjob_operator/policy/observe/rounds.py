@@ -11,7 +11,7 @@ from elasticjob_api.status import MAX_HISTORY, HistoryEntry, MemberStatus, Statu
 from elasticjob_operator.policy.events import Event, normal, warning
 from elasticjob_operator.policy.job_pods import JobPods
 
-_FALLBACK_BYTES = 160
+_SENTENCE_BYTES = 160
 _STOCK_HANDLER = warning(
     Reason.STOCK_HANDLER,
     "ElasticJob's hook did not load in torchrun, so the job uses PyTorch's stock handler. That handler heals more "
@@ -51,9 +51,13 @@ def with_rounds(before: Status, pods: JobPods, view: View) -> tuple[Status, list
 
 
 def _entry(record: RoundRecord) -> HistoryEntry:
-    time = datetime.fromtimestamp(int(record.time), UTC)
     return HistoryEntry(
-        round=record.number, time=time, cause=record.cause, pods=record.pods, world_size=record.world_size
+        round=record.number,
+        time=datetime.fromtimestamp(int(record.time), UTC),
+        cause=record.cause,
+        detail=shorten(record.detail, _SENTENCE_BYTES) or None,
+        pods=record.pods,
+        world_size=record.world_size,
     )
 
 
@@ -61,7 +65,7 @@ def _with_pause(before: HistoryEntry, record: RoundRecord) -> HistoryEntry:
     """The pause and the strategy are known only after the round has begun."""
     entry = before.model_copy()
     entry.strategy = record.strategy or entry.strategy
-    entry.fallback = shorten(record.fallback, _FALLBACK_BYTES) or None
+    entry.fallback = shorten(record.fallback, _SENTENCE_BYTES) or None
     if record.steps_redone is not None:
         entry.steps_redone = record.steps_redone
     if record.pause_seconds is not None:

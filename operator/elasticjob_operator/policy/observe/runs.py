@@ -58,7 +58,8 @@ def _next_attempt(before: Status, now: datetime) -> Status:
     status = before.after_run() if before.completion_time else before.editable()
     status.ledger = ledger = status.ledger.without_any_worker()
     status.phase, status.restarts, status.conditions = "Pending", 0, []
-    status.completion_time = status.last_failure = status.rendezvous.last_closed = ledger.hold_until = None
+    status.first_failure = status.last_failure = status.rendezvous.last_closed = None
+    status.completion_time = ledger.hold_until = None
     ledger.failed_starts, ledger.coordinator_crashes, ledger.reported_notes = 0, 0, []
     set_not_running(status, now, Reason.RETRYING, "the last attempt's pods are stopping")
     return status

@@ -15,6 +15,7 @@ from elasticjob_operator.policy.values import End, Observation, Size, Stage, Ver
 def make_status(observed: Observation, verdict: Verdict, size: Size) -> tuple[Status, list[Event]]:
     spec, now, status = observed.job.spec, observed.now, observed.status.editable()
     status.ledger, status.restarts, status.last_failure = size.ledger, verdict.restarts, verdict.last_failure
+    status.first_failure = status.first_failure or verdict.first_failure
     status.rendezvous.last_closed, status.avoided_nodes = verdict.last_closed, list(verdict.avoided_nodes) or None
     end, events = verdict.end or size.end, list[Event]()
     if observed.stage is Stage.STOPPING:
@@ -30,8 +31,8 @@ def make_status(observed: Observation, verdict: Verdict, size: Size) -> tuple[St
         events.append((warning if end.failure else normal)(status.phase, end.message))
     if status.progress and (status.completion_time or observed.stage is Stage.STOPPING):
         status.progress = status.progress.model_copy(update={"steps_per_second": None, "seconds_left": None})
-    degraded = [each for each in status.conditions if each.type == "Degraded" and each.status == "True"]
-    status.problem = degraded[0].reason if degraded else status.warnings[0].reason if status.warnings else None
+    degraded = status.holding("Degraded")
+    status.problem = degraded.reason if degraded else status.warnings[0].reason if status.warnings else None
     status.brief = brief(observed.job, status)
     return status, events
 
