@@ -9,7 +9,7 @@ from elasticjob_api.conversion import trainjob
 from elasticjob_api.conversion.convert import SOURCES, ConversionError, Evidence, Notice, convert, evidence
 from elasticjob_api.conversion.findings import Path
 from kubectl_elasticjob.manifests import reading, writing
-from kubectl_elasticjob.manifests.reading import START, ManifestError, Node, Place
+from kubectl_elasticjob.manifests.reading import START, Document, ManifestError, Place
 
 _NOT_TRAINING = Notice((), "copied as it is, because it does not seem to train; to convert it, give it alone")
 _RUNTIME_LEFT_OUT = Notice((), "left out: an ElasticJob needs no runtime")
@@ -29,7 +29,7 @@ class ConvertedFiles:
 @dataclass(frozen=True)
 class _Source:
     file: str
-    node: Node
+    node: Document
 
 
 def convert_files(files: list[BinaryIO]) -> ConvertedFiles:
@@ -80,7 +80,7 @@ def _convert(job: _Source, runtimes: list[_Source]) -> tuple[Object, list[tuple[
     return converted.job, [locate(notice.path, notice.message) for notice in converted.notices]
 
 
-def _objects(node: Node) -> Iterator[Node]:
+def _objects(node: Document) -> Iterator[Document]:
     """Yields the object, or the items of a List."""
     if not isinstance(node.value, dict):
         raise ManifestError(node.place, "this is not a Kubernetes object, which is a mapping with apiVersion and kind")
@@ -91,4 +91,4 @@ def _objects(node: Node) -> Iterator[Node]:
         yield node
         return
     for index, item in enumerate(items):
-        yield from _objects(Node(item, node.place.find(["items", index])))
+        yield from _objects(Document(item, node.place.find(["items", index])))

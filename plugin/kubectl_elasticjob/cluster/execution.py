@@ -1,6 +1,7 @@
 """A command that runs in a pod, as with `kubectl exec -i`.
 
 `kubernetes.stream.stream` needs CoreV1Api, whose import takes 2 s of CPU time, so this uses the socket beneath it.
+The package's WSClient would not do either: its readline drops the lines that arrive together with the command's end.
 """
 
 import contextlib

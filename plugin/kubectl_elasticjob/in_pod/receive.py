@@ -33,13 +33,14 @@ def is_intact(path: Path) -> bool:
     return digest.hexdigest() == path.stem
 
 
-def receive(path: Path) -> None:
-    partial, digest = path.with_name(f"{uuid.uuid4().hex}.partial"), hashlib.sha256()
+def receive(path: Path, size: int) -> None:
+    partial, digest, stream = path.with_name(f"{uuid.uuid4().hex}.partial"), hashlib.sha256(), zlib.decompressobj()
     try:
         with partial.open("wb") as file:
             print("send", flush=True)
-            while length := int.from_bytes(sys.stdin.buffer.read(4), "big"):
-                data = zlib.decompress(sys.stdin.buffer.read(length))
+            # The sender has waited for that word, so nothing is left in stdin's buffer.
+            while file.tell() < size and (compressed := os.read(sys.stdin.fileno(), 2**16)):
+                data = stream.decompress(compressed)
                 digest.update(data)
                 file.write(data)
                 print(len(data), flush=True)
@@ -62,7 +63,7 @@ def main() -> None:
                 shutil.copymode(path.parent.parent, path.parent)  # other images run as other users
         remove_unused(path.parent, order["used"])
         if not is_intact(path):
-            receive(path)
+            receive(path, order["size"])
         print("stored", flush=True)
     except (OSError, zlib.error) as error:
         print("error", error, flush=True)

@@ -1,12 +1,13 @@
-"""Builds documents from the events of PyYAML's parser, with the meaning that they have for kubectl.
+"""Reads documents with PyYAML, with the meaning that they have for kubectl, and with limits on their size.
 
-PyYAML's own builder has no limits, and crashes on deep nesting. ruamel.yaml's round trip reads 0644 as 644, or in
-YAML 1.1 mode 1:30 as 90, which kubectl does not. It also takes 7.5 s of CPU time for 256 KiB, where we take 0.7 s.
+ruamel.yaml would keep each value's place too. But it reads 0644 as 644, or else 1:30 as 90, and kubectl does neither.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, BinaryIO, NoReturn
 
 import yaml
 
@@ -18,27 +19,33 @@ MAX_VALUES = 500_000
 MAX_DEPTH = 100
 
 _MAX_BYTES = MAX_MEBIBYTES * 2**20
-_STANDARD_TAG = "tag:yaml.org,2002:"
-_TEXT_TAGS = ("!", f"{_STANDARD_TAG}str", f"{_STANDARD_TAG}timestamp")
-_PLAIN_TAGS = [_STANDARD_TAG + name for name in ("null", "bool", "int", "float", "merge", "map", "seq")]
+_TAG = "tag:yaml.org,2002:"
+_TEXT, _MERGE, _UNQUOTED = f"{_TAG}str", f"{_TAG}merge", "unquoted"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Place:
-    """Where in its file a value was written."""
+    """Where in its file a value was written. That of a field is the place of its key."""
 
     line: int
     column: int
-    inner: dict[str | int, "Place"] = field(default_factory=dict)
+    node: yaml.Node | None = None
 
     def find(self, path: Iterable[str | int]) -> "Place":
         """A field that is absent is placed at the nearest one around it."""
         place = self
         for step in path:
-            if step not in place.inner:
+            if step not in place._inner:
                 break
-            place = place.inner[step]
+            place = place._inner[step]
         return place
+
+    @cached_property
+    def _inner(self) -> dict[str | int, "Place"]:
+        if isinstance(self.node, yaml.MappingNode):
+            return {key.value: _place(key.start_mark, value) for key, value in self.node.value}
+        items = self.node.value if isinstance(self.node, yaml.SequenceNode) else []
+        return {index: _place(item.start_mark, item) for index, item in enumerate(items)}
 
     def __str__(self) -> str:
         return f"{self.line}:{self.column}"
@@ -53,27 +60,19 @@ class ManifestError(Exception):
         self.place = place
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+@dataclass(frozen=True)
+class Document:
     value: Any
     place: Place
-    height: int = 0
 
 
-@dataclass(frozen=True)
-class _Anchor:
-    node: Node
-    values: int
-    characters: int
-
-
-def read(file: BinaryIO) -> list[Node]:
+def read(file: BinaryIO) -> list[Document]:
     """Returns the documents that are not empty. Aliases share their values, so do not change them."""
     data = file.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise ManifestError(START, f"the file is larger than the limit of {MAX_MEBIBYTES} MiB")
     try:
-        return _Builder(data).documents()
+        return [document for document in _Loader(data).documents() if document.value not in (None, {})]
     except yaml.MarkedYAMLError as error:
         context = f" {error.context} from {_place(error.context_mark)}" if error.context_mark else ""
         place = _place(error.problem_mark)
@@ -86,112 +85,110 @@ def read(file: BinaryIO) -> list[Node]:
         raise ManifestError(place, f"not readable as text: {error.reason}; save the file as UTF-8") from None
 
 
-def _place(mark: Any) -> Place:
-    return Place(mark.line + 1, mark.column + 1)
+def _place(mark: Any, node: yaml.Node | None = None) -> Place:
+    return Place(mark.line + 1, mark.column + 1, node)
 
 
-class _Builder:
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """The fast parser, with the composer that is written in Python. The one in C crashes on deep nesting."""
+
     def __init__(self, data: bytes) -> None:
-        self._events = yaml.parse(data, Loader=yaml.CSafeLoader)
-        self._anchors: dict[str, _Anchor | None] = {}  # None until the anchored value ends
-        self._values = self._characters = 0
+        yaml.CSafeLoader.__init__(self, data)
+        yaml.composer.Composer.__init__(self)
+        self._depth = self._values = self._characters = 0
 
-    def documents(self) -> list[Node]:
-        documents = []
-        for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                self._anchors.clear()
-                documents.append(self._node(next(self._events), depth=0))
-        return [document for document in documents if document.value not in (None, {})]
+    def documents(self) -> Iterator[Document]:
+        while self.check_node() and (node := self.get_node()):
+            yield Document(self.construct_document(node), _place(node.start_mark, node))
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and implicit[0]:
+            return _MERGE if value == "<<" else _UNQUOTED
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()
         place = _place(event.start_mark)
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, place, depth)
-        if event.tag and event.tag not in (*_TEXT_TAGS, *_PLAIN_TAGS):
-            raise ManifestError(place, f"the tag {quote(event.tag)} is not supported")
-        values_before, characters_before = self._values, self._characters
-        is_scalar = isinstance(event, yaml.ScalarEvent)
-        self._count(place, depth, values=1, characters=len(event.value) if is_scalar else 0)
-        if event.anchor:
-            self._anchors[event.anchor] = None
-        if is_scalar:
-            is_text = event.tag in _TEXT_TAGS if event.tag else bool(event.style)
-            node = Node(event.value if is_text else scalars.read_plain(event.value), place)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            node = self._sequence(place, depth)
+        if not isinstance(event, yaml.AliasEvent):
+            self._count(getattr(event, "value", ""), place, self._depth)
+            self.anchors.pop(event.anchor, None)  # kubectl lets a name be used again
+        elif not (anchored := self.anchors.get(event.anchor)):
+            raise ManifestError(place, f"the alias {quote(event.anchor)} has no anchor before it in this document")
+        elif anchored.end_mark is None:
+            raise ManifestError(place, f"the alias {quote(event.anchor)} is inside its own anchor")
         else:
-            node = self._mapping(place, depth)
-        if event.anchor:
-            size = self._values - values_before, self._characters - characters_before
-            self._anchors[event.anchor] = _Anchor(node, *size)
+            self._count_expanded(anchored, place, self._depth)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
         return node
 
-    def _count(self, place: Place, depth: int, values: int, characters: int) -> None:
-        self._values += values
-        self._characters += characters
+    def _count(self, text: str, place: Place, depth: int) -> None:
+        self._values += 1
+        self._characters += len(text)
         if depth > MAX_DEPTH:
             raise ManifestError(place, f"nested deeper than the limit of {MAX_DEPTH} levels")
         if self._values > MAX_VALUES or self._characters > _MAX_BYTES:
             limit = f"{MAX_VALUES:,} values or {MAX_MEBIBYTES} MiB"
             raise ManifestError(place, f"with its aliases expanded, the file is larger than the limit of {limit}")
 
-    def _alias(self, name: Any, place: Place, depth: int) -> Node:
-        if name not in self._anchors:
-            raise ManifestError(place, f"the alias {quote(name)} has no anchor before it in this document")
-        if (anchor := self._anchors[name]) is None:
-            raise ManifestError(place, f"the alias {quote(name)} is inside its own anchor")
-        self._count(place, depth + anchor.node.height, anchor.values, anchor.characters)
-        return anchor.node
+    def _count_expanded(self, node: yaml.Node, place: Place, depth: int) -> None:
+        text, inner = (node.value, []) if isinstance(node, yaml.ScalarNode) else ("", node.value)
+        self._count(text, place, depth)
+        for child in itertools.chain(*inner) if isinstance(node, yaml.MappingNode) else inner:
+            self._count_expanded(child, place, depth + 1)
 
-    def _sequence(self, place: Place, depth: int) -> Node:
-        items = []
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            items.append(self._node(event, depth + 1))
-        place.inner.update(enumerate(item.place for item in items))
-        return Node([item.value for item in items], place, 1 + max((item.height for item in items), default=0))
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        """Leaves each key once, as text. PyYAML would let the last of two keys win silently."""
+        node = super().compose_mapping_node(anchor)
+        entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        written: dict[str, Place] = {}
+        for key, value in node.value:
+            place = _place(key.start_mark)
+            if key.tag == _MERGE:
+                self.flatten_mapping(merged := yaml.MappingNode(node.tag, [(key, value)], node.start_mark))
+                for name, entry in {pair[0].value: pair for pair in merged.value}.items():
+                    # YAML says that the earlier key wins, and kubectl lets the merge win.
+                    if name in entries and self._value(entries[name][1]) != self._value(entry[1]):
+                        problem = f"tools disagree on whether this replaces {quote(name)}; put << first"
+                        raise ManifestError(place, problem)
+                    entries.setdefault(name, entry)
+            elif (name := _key(self._value(key), place)) in written:
+                raise ManifestError(place, f"the key {quote(name)} repeats the one at {written[name]}")
+            else:
+                written[name], entries[name] = place, (yaml.ScalarNode(_TEXT, name, key.start_mark), value)
+        node.value = list(entries.values())
+        return node
 
-    def _mapping(self, place: Place, depth: int) -> Node:
-        entries: dict[str, Any] = {}
-        written: set[str] = set()
-        height = 0
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key_node, node = self._node(event, depth + 1), self._node(next(self._events), depth + 1)
-            key, key_place, height = _key(key_node), key_node.place, max(height, node.height)
-            if key == "<<" and not getattr(event, "style", None):
-                _merge(Node(entries, place), node, key_place)
-                continue
-            if key in written:
-                raise ManifestError(key_place, f"the key {quote(key)} repeats the one at {place.inner[key]}")
-            written.add(key)
-            entries[key] = node.value
-            place.inner[key] = Place(key_place.line, key_place.column, node.place.inner)
-        return Node(entries, place, height + 1)
+    def _value(self, node: yaml.Node) -> Any:
+        return self.construct_object(node, deep=True)
 
 
-def _key(node: Node) -> str:
+def _key(value: object, place: Place) -> str:
     """Returns the key as it reaches the API server, in JSON."""
-    if isinstance(node.value, dict):
-        raise ManifestError(node.place, "this looks like a {{ placeholder }}; replace it with a value")
-    if node.value is None or isinstance(node.value, list):
-        raise ManifestError(node.place, "a key must be text")
-    if isinstance(node.value, bool):
-        return str(node.value).lower()
-    if isinstance(node.value, float):
-        return repr(float(node.value)).removesuffix(".0")
-    return str(int(node.value)) if isinstance(node.value, int) else str(node.value)
+    if isinstance(value, dict):
+        raise ManifestError(place, "this looks like a {{ placeholder }}; replace it with a value")
+    if value is None or isinstance(value, list):
+        raise ManifestError(place, "a key must be text")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return repr(float(value)).removesuffix(".0")
+    return str(int(value)) if isinstance(value, int) else str(value)
 
 
-def _merge(target: Node, merged: Node, place: Place) -> None:
-    is_list = isinstance(merged.value, list)
-    sources = zip(merged.value, merged.place.inner.values(), strict=True) if is_list else [(merged.value, merged.place)]
-    earlier = set(target.value)
-    for source, source_place in sources:
-        if not isinstance(source, dict):
-            raise ManifestError(place, "<< can merge only mappings")
-        for key, value in source.items():
-            # YAML says that the earlier key wins, and kubectl lets the merge win.
-            if key in earlier and target.value[key] != value:
-                raise ManifestError(place, f"tools disagree on whether this replaces {quote(key)}; put << first")
-            target.value.setdefault(key, value)
-            target.place.inner.setdefault(key, source_place.inner[key])
+def _unquoted(loader: _Loader, node: yaml.ScalarNode) -> scalars.Scalar:
+    return scalars.read_plain(loader.construct_scalar(node))
+
+
+def _unsupported(loader: _Loader, node: yaml.Node) -> NoReturn:
+    raise ManifestError(_place(node.start_mark), f"the tag {quote(node.tag)} is not supported")
+
+
+_Loader.yaml_constructors = {
+    None: _unsupported,
+    **dict.fromkeys([_UNQUOTED, *(_TAG + name for name in ("null", "bool", "int", "float"))], _unquoted),
+    **dict.fromkeys([_TEXT, _MERGE, f"{_TAG}timestamp"], _Loader.construct_scalar),
+    f"{_TAG}seq": _Loader.construct_yaml_seq,
+    f"{_TAG}map": _Loader.construct_yaml_map,
+}

@@ -1,10 +1,11 @@
 """Sends one archive to in_pod/receive.py.
 
-After a line of JSON, the receiver answers `stored` or `send`. Each piece then goes compressed, behind its length, and
-is confirmed with its size. A length of zero ends the archive.
+After a line of JSON, the receiver answers `stored` or `send`. The archive then goes as one zlib stream. The receiver
+prints how many bytes it has written each time, so a full claim shows before the whole archive is sent.
 """
 
 import json
+import re
 import zlib
 from collections.abc import Callable
 from typing import Protocol
@@ -13,7 +14,7 @@ from kubectl_elasticjob.errors import PluginError
 from kubectl_elasticjob.submission.packing import Archive
 
 _PIECE_BYTES = 2**19
-_PIECES_IN_FLIGHT = 8
+_BYTES_IN_FLIGHT = 2**22
 
 
 class Receiver(Protocol):
@@ -24,30 +25,24 @@ class Receiver(Protocol):
 
 def send(archive: Archive, folder: str, used: list[str], receiver: Receiver, advance: Callable[[int], None]) -> bool:
     """Whether it had to be sent. The receiver removes old archives that are not among the `used`."""
-    receiver.write(json.dumps({"path": f"{folder}/{archive.name}", "used": used}).encode() + b"\n")
-    if _answer(receiver, "stored", "send") == "stored":
+    order = {"path": f"{folder}/{archive.name}", "size": archive.size, "used": used}
+    receiver.write(json.dumps(order).encode() + b"\n")
+    if _answer(receiver, "stored|send") == "stored":
         advance(archive.size)
         return False
     archive.file.seek(0)
-    in_flight: list[int] = []
-
-    def confirm() -> None:
-        advance(int(_answer(receiver, str(in_flight.pop(0)))))
-
-    while piece := archive.file.read(_PIECE_BYTES):
-        data = zlib.compress(piece, level=1)
-        receiver.write(len(data).to_bytes(4) + data)
-        in_flight.append(len(piece))
-        if len(in_flight) == _PIECES_IN_FLIGHT:
-            confirm()
-    receiver.write(bytes(4))
-    while in_flight:
-        confirm()
+    stream, confirmed = zlib.compressobj(level=1), 0
+    while confirmed < archive.size:
+        if archive.file.tell() - confirmed < _BYTES_IN_FLIGHT and (piece := archive.file.read(_PIECE_BYTES)):
+            receiver.write(stream.compress(piece) + stream.flush(zlib.Z_SYNC_FLUSH))
+        else:
+            confirmed += (written := int(_answer(receiver, "[0-9]+")))
+            advance(written)
     _answer(receiver, "stored")
     return True
 
 
-def _answer(receiver: Receiver, *expected: str) -> str:
-    if (line := receiver.read_line()) not in expected:
+def _answer(receiver: Receiver, pattern: str) -> str:
+    if not re.fullmatch(pattern, line := receiver.read_line()):
         raise PluginError(f"cannot store the files on the claim: {line.removeprefix('error ')}")
     return line

@@ -83,6 +83,8 @@ SAVED_FORMS = {
     "json": json.dumps(yaml.safe_load(JOB), indent="\t"),
     "list": json.dumps({"apiVersion": "v1", "kind": "List", "items": [yaml.safe_load(JOB)]}),
     "quoted": JOB.replace("replicas: 2", 'replicas: "2"'),
+    "anchor used twice": "status: [&n 1, &n 2]\n" + JOB.replace("replicas: 2", "replicas: *n"),
+    "merge of two": JOB.replace("replicas: 2", "<<: [{replicas: 2}, {replicas: 1}]"),
     "merge": "status: &few {replicas: 1}\n" + JOB.replace("replicas: 2", "<<: *few\n      replicas: 2"),
 }
 
@@ -137,6 +139,7 @@ REFUSALS = {
     "helm": (JOB.replace("2", "{{ .Values.pods }}"), "8:18: error: this looks like a {{ placeholder }}"),
     "duplicate": (f"{JOB}kind: Job\n", "15:1: error: the key 'kind' repeats the one at 2:1"),
     "late merge": ("a: 1\n<<: {a: 2}\n", "2:1: error: tools disagree on whether this replaces 'a'"),
+    "merge of text": ("<<: a\n", "1:5: error: broken YAML at '<<: a': expected a mapping"),
     "tag": ("a: !secret b\n", "1:4: error: the tag '!secret' is not supported"),
     "no anchor": ("a: &a 1\n---\nb: *a\n", "3:4: error: the alias 'a' has no anchor"),
     "recursive": ("a: &a [*a]\n", "1:8: error: the alias 'a' is inside its own anchor"),

@@ -181,6 +181,13 @@ def test_an_edit_sends_only_the_small_files_again(large):
     assert all(Path("../pod", name).read_bytes() == Path(name).read_bytes() for name in ("train.py", "weights"))
 
 
+def test_an_archive_that_compresses_well_arrives_whole():
+    write({"zeros": bytes(9 * 2**20)})
+    with archives() as (archive, _):
+        assert send(archive)
+    assert Path("../claim", archive.name).stat().st_size == archive.size
+
+
 def test_a_damaged_archive_is_never_published_or_trusted(large):
     with pytest.raises(PluginError, match="damaged"):
         send(Archive(large.name, 5, io.BytesIO(b"other")))
