@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from elasticjob_api import Object
 from elasticjob_api.base import Model
 from elasticjob_api.indexes import Indexes
-from elasticjob_api.training import AvoidedNode, ProgressStatus, ResultWarning, SeenSchedule
+from elasticjob_api.training_status import AvoidedNode, ProgressStatus, ResultWarning, SeenSchedule
 
 MAX_HISTORY = 20
 

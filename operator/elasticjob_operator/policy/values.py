@@ -10,7 +10,7 @@ from elasticjob.protocol.reasons import Reason
 from elasticjob_api.job import Job
 from elasticjob_api.pods import Pod
 from elasticjob_api.status import FirstFailure, LastClosed, LastFailure, Ledger, Status
-from elasticjob_api.training import AvoidedNode
+from elasticjob_api.training_status import AvoidedNode
 from elasticjob_operator.policy.events import Event
 from elasticjob_operator.policy.job_pods import JobPods
 

@@ -7,7 +7,7 @@ from elasticjob_api import Object, names
 from elasticjob_api.command import hook_can_load
 from elasticjob_api.job import Job
 from elasticjob_operator.resources import common
-from elasticjob_operator.resources.placement import coordinator_placement
+from elasticjob_operator.resources.coordinator_nodes import coordinator_placement
 
 _RESOURCES = {"requests": {"cpu": "50m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _COMMAND = "exec `command -v python || echo python3` -m elasticjob.coordinator"

@@ -14,7 +14,7 @@ from kubectl_elasticjob.cluster.execution import Execution
 from kubectl_elasticjob.cluster.temporary_pod import temporary_pod, wait_until_running
 from kubectl_elasticjob.errors import PluginError
 from kubectl_elasticjob.logs.reader_pod import CONTAINER, LABEL, reader_pod
-from kubectl_elasticjob.terminal.progress import progress_bar
+from kubectl_elasticjob.terminal.progress_bar import progress_bar
 from kubectl_elasticjob.views.snapshot import Snapshot
 
 _START_SECONDS = 120

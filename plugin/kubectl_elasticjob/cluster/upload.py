@@ -15,7 +15,7 @@ from kubectl_elasticjob.submission import transfer
 from kubectl_elasticjob.submission.manifest import Request, archive_folder
 from kubectl_elasticjob.submission.packing import Archive
 from kubectl_elasticjob.submission.upload_pod import CONTAINER, LABEL, upload_pod
-from kubectl_elasticjob.terminal.progress import progress_bar
+from kubectl_elasticjob.terminal.progress_bar import progress_bar
 from kubectl_elasticjob.views.formatting import size
 
 _START_SECONDS = 900  # for a new node, and the pull of a large image

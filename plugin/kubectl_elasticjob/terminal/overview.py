@@ -9,7 +9,7 @@ from rich.text import Text
 
 from elasticjob.protocol.text import count, name_some
 from elasticjob_api.status import HistoryEntry
-from kubectl_elasticjob.terminal import chart, training
+from kubectl_elasticjob.terminal import chart, progress
 from kubectl_elasticjob.terminal.output import one_line, plain, style_of
 from kubectl_elasticjob.views import formatting
 from kubectl_elasticjob.views.overview import Overview, other_problem
@@ -34,7 +34,7 @@ class Screen:
         end = view.stop_time or self.now
         heading = [line for text in self._heading(end) for line in text.wrap(console, options.max_width)[:3]]
         if view.progress:
-            heading += training.lines(view.progress, min(options.max_width, _WIDEST_CHART), options.ascii_only)
+            heading += progress.lines(view.progress, min(options.max_width, _WIDEST_CHART), options.ascii_only)
         if self.height:
             heading = heading[: max(1, self.height - _LEAST_FOR_TABLES)]
         room = (self.height or _UNLIMITED) - len(heading) - 4  # each table has a gap and a header

@@ -8,7 +8,7 @@ from elasticjob.protocol.reasons import Reason, Topic
 from elasticjob.protocol.text import count
 from elasticjob_api.base import Model
 from elasticjob_api.status import FirstFailure, LastClosed, LastFailure, Status
-from elasticjob_api.training import AvoidedNode, ProgressStatus, ResultWarning
+from elasticjob_api.training_status import AvoidedNode, ProgressStatus, ResultWarning
 from kubectl_elasticjob.views.overview import State, overview
 from kubectl_elasticjob.views.pods import PodGroup, group_by_state
 from kubectl_elasticjob.views.snapshot import Snapshot, time_of

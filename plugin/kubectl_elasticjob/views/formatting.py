@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from elasticjob_api.status import LastCheckpoint, LastFailure
-from elasticjob_api.training import AvoidedNode, ProgressStatus
+from elasticjob_api.training_status import AvoidedNode, ProgressStatus
 
 _LOST_ON = {
     "waiting": "starting and waiting",

@@ -6,7 +6,7 @@ from datetime import datetime
 from elasticjob.protocol.reasons import Reason
 from elasticjob_api.base import Model
 from elasticjob_api.status import HistoryEntry, LastCheckpoint, LastFailure
-from elasticjob_api.training import AvoidedNode, ProgressStatus, ResultWarning
+from elasticjob_api.training_status import AvoidedNode, ProgressStatus, ResultWarning
 from kubectl_elasticjob.views.pods import PodView, view_pods
 from kubectl_elasticjob.views.snapshot import Snapshot
 

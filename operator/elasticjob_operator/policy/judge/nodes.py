@@ -5,7 +5,7 @@ from dataclasses import replace
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.text import name_some
 from elasticjob_api.pods import Pod
-from elasticjob_api.training import AvoidedNode
+from elasticjob_api.training_status import AvoidedNode
 from elasticjob_operator.policy import timers
 from elasticjob_operator.policy.events import normal, warning, with_advice
 from elasticjob_operator.policy.values import Observation, Verdict

@@ -7,7 +7,7 @@ from elasticjob.protocol.messages import View
 from elasticjob.protocol.summaries import Progress
 from elasticjob.protocol.text import printable
 from elasticjob_api.status import Status
-from elasticjob_api.training import ProgressStatus, SecondsSpent
+from elasticjob_api.training_status import ProgressStatus, SecondsSpent
 from elasticjob_operator.policy import timers
 
 _RECENT_VALUES = 30

@@ -7,7 +7,7 @@ from elasticjob.protocol.messages import Note, View
 from elasticjob.protocol.reasons import Reason, is_about_result
 from elasticjob.protocol.summaries import Schedule
 from elasticjob_api.status import Status
-from elasticjob_api.training import ResultWarning, SeenSchedule
+from elasticjob_api.training_status import ResultWarning, SeenSchedule
 from elasticjob_operator.policy.events import Event, one_message, warning, with_advice
 
 _BATCH_TOLERANCE = 0.1  # a fixed global batch that the ranks divide with rounding

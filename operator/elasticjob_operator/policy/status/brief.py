@@ -6,7 +6,7 @@ from elasticjob.protocol.reasons import Reason, is_about_result
 from elasticjob.protocol.text import count, name_some
 from elasticjob_api.job import Job
 from elasticjob_api.status import Status
-from elasticjob_api.training import ProgressStatus
+from elasticjob_api.training_status import ProgressStatus
 from elasticjob_operator.policy.events import describe_failure, one_message, sentences
 
 _WARNINGS_SHOWN = 2

@@ -10,7 +10,7 @@ from elasticjob_api.status import Phase, Status
 from elasticjob_operator.policy.conditions import clear_condition, set_condition
 from elasticjob_operator.policy.events import Event, warning
 from elasticjob_operator.policy.handlers import handler_of
-from elasticjob_operator.policy.status import training, waiting
+from elasticjob_operator.policy.status import training_problems, waiting
 from elasticjob_operator.policy.values import Observation
 
 _PHASES: dict[str, Phase] = {Reason.STOPPING: "Resizing", Reason.BACK_OFF: "Restarting"}
@@ -22,7 +22,7 @@ def with_conditions(observed: Observation, view: View | None, before: Status) ->
     status.replicas = sum(pod.may_run and pod.role == names.WORKER for pod in pods.wanted)
     problem = waiting.first_problem(observed, pods, view)
     _set_closed(status, observed)
-    events = _set_degraded(status, now, view, training.worst_problem(problem, status, pods, view))
+    events = _set_degraded(status, now, view, training_problems.worst_problem(problem, status, pods, view))
     # While the coordinator is out of touch, training goes on as far as we know.
     is_reconnecting = view is None or (view.wait is not None and view.wait.reason == Reason.RECONNECTING)
     if not (is_reconnecting and status.holds("Running") and status.replicas):
