@@ -6,6 +6,7 @@ PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
 IMAGE := localhost/elasticjob-operator
 GPU_PACKAGES := build/gpu-packages
 MARKS := not thorough
+WORKERS := 2
 TORCHES := 2.1 2.3 2.4 2.6 2.8 2.14
 
 # The environment is installed without bytecode, so each module is compiled once, when it is first used.
@@ -26,9 +27,10 @@ test: $(VENV) test-programs ## Lint, types, and every behaviour
 	$(MAKE) --jobs 2 --output-sync --keep-going test-without-cluster test-cluster
 
 test-without-cluster:
-	$(MAKE) --jobs 1 quick test-loopback
+	$(MAKE) --jobs 1 lint test-unit test-loopback
 
-quick: lint test-unit ## The tier that takes under a minute
+quick: $(VENV) ## The tier that takes under a minute
+	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going lint test-unit
 
 lint: $(VENV)
 	$(BIN)/ruff check .
@@ -37,7 +39,7 @@ lint: $(VENV)
 	$(BIN)/mypy
 
 test-unit: $(VENV)
-	$(PYTEST) tests/unit
+	$(PYTEST) --numprocesses $(WORKERS) --dist worksteal tests/unit
 
 test-programs:
 	$(CLUSTER)/debian-program etcd-server prometheus

@@ -1,18 +1,24 @@
-"""The plugin's client and informers, against a scripted server on loopback."""
+"""The plugin's client, informers and commands, against a scripted server on loopback."""
 
 import json
 import queue
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+import yaml
+from click.testing import CliRunner
 
 from elasticjob_api.client import POD
+from kubectl_elasticjob.cli import main
 from kubectl_elasticjob.cluster import job_watch
 from kubectl_elasticjob.cluster.api import Api, Refused
 from kubectl_elasticjob.options import Target
 from tests.support.waiting import wait_for
+
+STORED_JOBS = sorted(Path(__file__).parents[1].glob("stored/*.yaml"))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -89,3 +95,23 @@ def test_a_lasting_error_is_raised(server, code, times):
     after(server, page("a"), *[(code, [{"message": "no"}])] * times)
     with pytest.raises(Refused, match=r"^no$"):
         server.informer.items()
+
+
+@pytest.mark.parametrize("path", STORED_JOBS, ids=lambda path: path.stem)
+def test_every_view_shows_a_job_that_an_earlier_release_stored(server, tmp_path, path):
+    job = yaml.safe_load(path.read_text())
+    name, status = job["metadata"]["name"], job["status"]
+
+    def printed(*command, more=()):
+        for answer in [(200, [job]), page(), page(), page(), *more]:
+            server.answers.put(answer)
+        arguments = [*command, name, f"--kubeconfig={tmp_path / 'config'}"]
+        return CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
+
+    assert printed("explain").startswith(f"{name} ")
+    assert printed("watch", "--once").startswith(f"{name}  {status['phase']}")
+    assert json.loads(printed("watch", "--once", "-ojson"))["rounds"] == status["history"]
+    report = yaml.safe_load(printed("report", more=[(200, [{"gitVersion": "v1"}])]))
+    failure = {"lastFailure": report["job"]["status"]["lastFailure"]} if "lastFailure" in status else {}  # no output
+    assert report["explanation"] == json.loads(printed("explain", "-ojson")) | failure
+    assert report["job"]["status"]["history"] == status["history"]

@@ -212,6 +212,37 @@ def test_a_new_coordinator_waits_a_moment_for_members_that_reconnect_late():
     assert (view.round, pods(view)) == (2, "ab")
 
 
+def replace_coordinator(job):
+    """The operator has saved nothing of the running round."""
+    job.manager = RoundManager(0, job.now)
+    job.manager.intent = Intent({pod: PodInfo(Standing.STARTING, inherited=True) for pod in job.states}, 3, 1)
+    for pod in sorted(job.states.keys() - job.silent):
+        job.report(pod)
+
+
+def test_a_new_coordinator_reports_the_members_of_the_round_that_it_finds():
+    job = Job()
+    replace_coordinator(job)
+    view = job.run(1)
+    assert (view.round, view.running, pods(view)) == (1, True, "abc")
+
+
+def test_a_new_coordinator_counts_no_peer_error_since_it_may_have_missed_the_loss():
+    job = Job()
+    job.fail("a", PEER_ERROR)
+    replace_coordinator(job)
+    view = job.run(15)
+    assert (view.round, pods(view), view.faults) == (2, "abc", [])
+
+
+def test_a_round_begins_again_if_its_coordinator_died_before_it_told_every_member():
+    job = Job()
+    job.states["c"] = AgentState("c", 1, master_port=1)
+    replace_coordinator(job)
+    view = job.run(15)
+    assert (view.round, view.running, pods(view), view.faults) == (2, True, "abc", [])
+
+
 def test_growth_waits_for_a_member_that_returns_a_moment_late():
     job = Job()
     job.silent = set("abc")
