@@ -13,7 +13,9 @@ import torch
 import elasticjob
 from tests.support.cluster import ROOT, run
 from tests.support.commands import library, tracked
+from tests.support.job import SCRIPT, merged
 from tests.support.local_cluster import LocalJob
+from tests.support.reference import finish_and_compare
 from tests.support.waiting import wait_for
 
 PODS = int(os.environ.get("WATCHED_PODS", 2))
@@ -122,6 +124,20 @@ def test_watching_never_harms_the_training(new_job, script, complaints):
     job.reaches("Succeeded")
     assert (job.warnings(), job.status["restarts"]) == ([], 0)
     assert job.all_logs().count("no longer watched") == complaints * PODS
+
+
+@pytest.mark.parametrize("uses_library", [False, True], ids=["plain", "library"])
+def test_a_job_that_is_not_watched_resizes_and_succeeds(new_job, uses_library):
+    plain = {"container": {"command": ["torchrun", SCRIPT, "--model"]}}
+    switch = {"container": {"env": [{"name": "ELASTICJOB_WATCH", "value": "0"}]}}
+    job = new_job(minReplicas=1, **merged(library("Auto") if uses_library else plain, switch)).apply()
+    job.trains(2)
+    for size in (3, 1):
+        job.scale(size)
+        job.trains(size)
+    assert job.strategies(3)[1:] == ["InPlace" if uses_library else "WarmRestart"] * 2
+    finish_and_compare(job) if uses_library else job.succeeds()
+    assert (job.warnings(), job.status["restarts"], job.status.get("progress")) == ([], 0, None)
 
 
 def test_the_library_keeps_its_last_good_checkpoint(new_job):

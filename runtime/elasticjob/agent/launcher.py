@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
-import functools
 import os
-import socket
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -23,24 +23,22 @@ _STORE_TIMEOUT = datetime.timedelta(minutes=10)  # the coordinator may still be 
 
 
 def install_hook(launcher_module: Any) -> None:
-    launch_agent = launcher_module.launch_agent
+    torchrun.around_each_launch(launcher_module, _in_job)
 
-    @functools.wraps(launch_agent)
-    def launch_in_job(config: Any, *args: Any, **kwargs: Any) -> Any:
-        settings = WorkerSettings.read(os.environ)
-        with network.claim_pod(settings.pod, settings.run_id), copying_log(settings.log_dir, settings.pod):
-            os.environ.pop(UNLAUNCHED_VARIABLE, None)
-            if config.nproc_per_node == 1:  # any other number was the user's choice
-                settings = claims.with_claimed_gpus(settings, sys.argv, torch.cuda.device_count)
-            _configure(config, settings)
-            if settings.backend == "Managed":
-                _supply_handler(config, settings)
-            if config.rdzv_backend != BACKEND:
-                # Torch 2.4 ignores local_addr, and names the master by a hostname that no peer can resolve.
-                socket.getfqdn = lambda name="": settings.address
-            return launch_agent(config, *args, **kwargs)
 
-    launcher_module.launch_agent = launch_in_job
+@contextlib.contextmanager
+def _in_job(config: Any) -> Iterator[None]:
+    settings = WorkerSettings.read(os.environ)
+    with network.claim_pod(settings.pod, settings.run_id), copying_log(settings.log_dir, settings.pod):
+        os.environ.pop(UNLAUNCHED_VARIABLE, None)
+        if config.nproc_per_node == 1:  # any other number was the user's choice
+            settings = claims.with_claimed_gpus(settings, sys.argv, torch.cuda.device_count)
+        _configure(config, settings)
+        if settings.backend == "Managed":
+            _supply_handler(config, settings)
+        if config.rdzv_backend != BACKEND:
+            torchrun.name_this_host(settings.address)
+        yield
 
 
 def _configure(config: Any, settings: WorkerSettings) -> None:

@@ -41,9 +41,9 @@ def install(sitecustomize: str) -> None:
         if sys.argv[0].rpartition("/")[2] == "torchrun":  # collecting garbage takes a fifth of its import of torch
             gc.disable()
             after_import(LAUNCHER_MODULE, lambda module: gc.enable())
-        after_import(ACCELERATE_MODULE, _late("agent.accelerate", "install_hook"))
-        after_import(STORES_MODULE, _late("probe.training_alone", "watch_stores"))
-        after_import(OPTIMIZER_MODULE, _late("probe.training_alone", "watch_optimizers"))
+        after_import(ACCELERATE_MODULE, _late("upstream.accelerate", "install_hook"))
+        after_import(STORES_MODULE, _late("safeguards.training_alone", "watch_stores"))
+        after_import(OPTIMIZER_MODULE, _late("safeguards.training_alone", "watch_optimizers"))
         if os.getpid() == 1:
             if os.environ.get("ELASTICJOB_LAUNCHER") == "Operator":
                 _launch_the_entrypoint()
@@ -61,21 +61,20 @@ def install(sitecustomize: str) -> None:
 
 
 def _start_training_process(agent: int | None) -> None:
-    after_import("deepspeed.runtime.engine", _late("probe.zero_checkpoints", "convert_on_load"))
+    after_import("deepspeed.runtime.engine", _late("upstream.deepspeed", "convert_on_load"))
     if "ELASTICJOB_ATTACH" in os.environ:
         for module in _TRAINER_MODULES:
             after_import(module, _late("training.frameworks.from_manifest", "attach_to_each"))
     preloaded = None
     if agent is not None:
-        import_module("elasticjob.probe.reporter")  # once for all forks: the zip holds no bytecode
+        import_module("elasticjob.boot.training_process")  # once for all forks: the zip holds no bytecode
         from elasticjob.fork_server import guard, server
 
         preloaded = server.serve(agent)
     if (descriptor := channel.claim(channel.PROBE_VARIABLE)) is not None:
-        from elasticjob.probe.reporter import Probe
+        from elasticjob.boot import training_process
 
-        probe = Probe(descriptor, learns=os.environ.get("ELASTICJOB_STRATEGY") == "Auto")
-        after_import(OPTIMIZER_MODULE, probe.watch_optimizers)
+        probe = training_process.prepare(descriptor)
         if preloaded:
             guard.PreloadGuard(preloaded, probe.ask_for_new_start)
 

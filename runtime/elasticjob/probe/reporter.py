@@ -19,9 +19,9 @@ import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType, ModuleType, TracebackType
 
-from elasticjob.hooks.imports import STORES_MODULE, after_import
+from elasticjob.hooks.imports import OPTIMIZER_MODULE, after_import
 from elasticjob.probe import errors, rank_reads, threads
-from elasticjob.probe.activity import Activity
+from elasticjob.probe.busy_thread import BusyThread
 from elasticjob.probe.import_recorder import ImportRecorder
 from elasticjob.probe.safety import safely
 from elasticjob.probe.step_counter import counter
@@ -30,6 +30,7 @@ from elasticjob.protocol import channel, wire
 from elasticjob.protocol.messages import Failure, Resumed, Stack
 from elasticjob.protocol.peer_errors import is_peer_error, is_timeout
 from elasticjob.protocol.reasons import Reason
+from elasticjob.protocol.summaries import Start
 from elasticjob.protocol.text import last_lines, shorten
 from elasticjob.upstream import pytorch
 
@@ -38,24 +39,17 @@ _GOLDEN_RATIO = 0.618034
 _ABORT_SECONDS = 3.0
 
 
-def _use_temporary_folder(multiprocessing_process: ModuleType, folder: str) -> None:
-    """For the sockets of data loaders. A process that a signal ends would leave its own folder behind."""
-    multiprocessing_process.current_process()._config["tempdir"] = folder
-
-
 class Probe:
-    def __init__(self, descriptor: int, learns: bool) -> None:
+    def __init__(self, descriptor: int, learns: bool, find_start: Callable[[bool], Start]) -> None:
         self._descriptor = descriptor
         self._recorder = ImportRecorder() if learns else None
         if learns or os.environ.get("ELASTICJOB_STRATEGY") == "InPlace":
             rank_reads.watch()
-        if channel.JOINS_IN_PLACE_VARIABLE in os.environ:
-            after_import(STORES_MODULE, pytorch.form_groups_alone)
         self._pid = os.getpid()
         self._main_thread = _thread.get_ident()
         self._next_excepthook = sys.excepthook
         self._in_torch, self._sending = _thread.allocate_lock(), _thread.allocate_lock()
-        self._watcher = Watcher(os.environ.copy())
+        self._watcher = Watcher(os.environ.copy(), find_start)
         self._watcher.install()
         self._has_watched_aborts = False
         self._stop_watching_aborts: Callable[[], None] = lambda: None
@@ -65,13 +59,10 @@ class Probe:
         _thread.start_new_thread(self._answer_the_agent, ())
         _thread.start_new_thread(self._await_first_collective, ())
         self._send(pid=self._pid)
-        if folder := os.environ.pop(channel.TEMPORARY_VARIABLE, None):
-            after_import("multiprocessing.process", lambda module: _use_temporary_folder(module, folder))
-            counter.folder = folder
+        after_import(OPTIMIZER_MODULE, self._await_first_step)
 
-    def watch_optimizers(self, module: ModuleType) -> None:
+    def _await_first_step(self, module: ModuleType) -> None:
         pytorch.after_first_optimizer_step(module, lambda: self._reach(Resumed.STEP))
-        counter.watch(module)
 
     def _reach(self, resumed: Resumed) -> None:
         if self._recorder and resumed is Resumed.STEP:
@@ -150,7 +141,7 @@ class Probe:
     def _answer_the_agent(self) -> None:
         with contextlib.suppress(OSError):
             asked = os.read(self._descriptor, 64)
-            activity, seen, look = Activity(self._main_thread), (0, 0), safely(self._watcher.look)
+            main, seen, look = BusyThread(self._main_thread), (0, 0), safely(self._watcher.look)
             poll = select.poll()
             poll.register(self._descriptor, select.POLLIN)
             for turn in itertools.count():
@@ -160,7 +151,7 @@ class Probe:
                         self._send(stack=wire.encode(stack).decode())
                     if channel.ASK_FOR_SUMMARY in asked:
                         before, seen = seen, (pytorch.collectives_started(), self._watcher.steps_seen)
-                        self._send(summary=self._summary(), has_worked=activity.has_computed() or seen != before)
+                        self._send(summary=self._summary(), has_worked=main.has_computed() or seen != before)
                         safely(self._watch_aborts)()
                 # Uneven pauses, so that the looks do not fall at the same point of each step.
                 is_asked = poll.poll(_LOOK_MILLISECONDS * (0.5 + turn * _GOLDEN_RATIO % 1))

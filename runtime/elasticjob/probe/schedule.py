@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import weakref
 from collections.abc import Callable
@@ -10,10 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from elasticjob.probe.device_reads import DeviceReads
-from elasticjob.probe.safety import after_each_call, safely
+from elasticjob.probe.safety import safely
 from elasticjob.probe.step_counter import counter
 from elasticjob.protocol.summaries import Schedule
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import lightning, pytorch, transformers
+from elasticjob.upstream.patches import after_each_call
+from elasticjob.upstream.support import Library
 
 _STEPS_COUNTED = 4
 _LARGEST = 2**31 - 1
@@ -28,6 +29,12 @@ def _base_rate(optimizer: Any) -> float:
 
 def _whole(number: float) -> int:
     return int(number) if 0 < number <= _LARGEST else 0
+
+
+def _watch_trainer(library: Library, module: ModuleType, kind: str, **watches: Callable[..., None]) -> None:
+    if library.allows("watching the Trainer's steps and loss", [f"{kind}.{method}" for method in watches], module):
+        for method, watch in watches.items():
+            after_each_call(getattr(module, kind), method, safely(watch))
 
 
 class ScheduleWatch:
@@ -45,19 +52,9 @@ class ScheduleWatch:
         self._losses: DeviceReads[float] = DeviceReads(2)
 
     def watch_optimizers(self, module: ModuleType) -> None:
-        load, before, after = module.Optimizer.load_state_dict, safely(_base_rate), safely(self._after_load)
+        pytorch.watch_optimizer_settings(module, safely(self._on_group), safely(_base_rate), safely(self._after_load))
 
-        @functools.wraps(load)
-        def load_and_watch(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            rate = before(optimizer)
-            result = load(optimizer, *args, **kwargs)
-            after(optimizer, rate)
-            return result
-
-        module.Optimizer.load_state_dict = load_and_watch
-        after_each_call(module.Optimizer, "add_param_group", self._on_group)
-
-    def _on_group(self, optimizer: Any, *rest: object, **named: object) -> None:
+    def _on_group(self, optimizer: Any) -> None:
         """Any later look would see the place in a schedule, which many scripts write into the groups themselves."""
         self._given_rates.setdefault(optimizer, _base_rate(optimizer))
 
@@ -67,10 +64,10 @@ class ScheduleWatch:
         self.has_loaded_optimizer |= bool(optimizer.state) or rate != rate_before
 
     def watch_loaders(self, module: ModuleType) -> None:
-        def count(batches: Any) -> None:
-            self._samples[-1] += pytorch.batch_size_of(batches)
+        def count(batch_size: int) -> None:
+            self._samples[-1] += batch_size
 
-        self._stop_counting = after_each_call(pytorch.loader_iterator(module), "__next__", count)
+        self._stop_counting = pytorch.after_each_batch(module, safely(count))
 
     def watch_huggingface(self, module: ModuleType) -> None:
         def on_begin(handler: Any, args: Any, state: Any, *rest: object, **named: object) -> None:
@@ -80,8 +77,7 @@ class ScheduleWatch:
         def on_log(handler: Any, args: Any, state: Any, control: Any, logs: Any, **named: object) -> None:
             self.loss = logs.get("loss", self.loss)
 
-        after_each_call(module.CallbackHandler, "on_train_begin", on_begin)
-        after_each_call(module.CallbackHandler, "on_log", on_log)
+        _watch_trainer(transformers.LIBRARY, module, "CallbackHandler", on_train_begin=on_begin, on_log=on_log)
 
     def watch_lightning(self, module: ModuleType) -> None:
         def on_begin(strategy: Any) -> None:
@@ -93,8 +89,7 @@ class ScheduleWatch:
                 passes = strategy.lightning_module.trainer.accumulate_grad_batches
                 self._losses.begin(passes, [closure_loss.detach().view(1)])
 
-        after_each_call(module.Strategy, "on_train_start", on_begin)
-        after_each_call(module.Strategy, "backward", on_backward)
+        _watch_trainer(lightning.LIBRARY, module, "Strategy", on_train_start=on_begin, backward=on_backward)
 
     def _on_trainer(self, step: int, last_step: float, global_batch: int) -> None:
         self._has_trainer, self.last_step, self._global_batch = True, last_step, global_batch

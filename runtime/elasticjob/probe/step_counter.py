@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import struct
-import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from elasticjob.protocol import step_file
+from elasticjob.upstream.pytorch import is_compiling
 
 _STEPS_OF_ANOTHER = 20
 
@@ -87,10 +87,6 @@ class StepCounter:
             with contextlib.suppress(OSError, struct.error):  # a count is never worth a fault
                 self._descriptor = self._descriptor or step_file.create(self.folder)
                 step_file.write(self._descriptor, self._first, self.last, self._saved)
-
-
-def is_compiling() -> bool:
-    return bool(getattr(sys.modules["torch"].compiler, "is_compiling", bool)())
 
 
 def count_in_state(optimizer: Any) -> int:

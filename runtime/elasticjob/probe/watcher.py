@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import functools
 import os
 import sys
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
 from elasticjob.hooks.imports import after_import
 from elasticjob.hooks.installed import callers
 from elasticjob.probe import collectives, errors, training_loop, weights
-from elasticjob.probe.resuming import ResumeCheck
 from elasticjob.probe.safety import safely
 from elasticjob.probe.schedule import schedule
-from elasticjob.probe.step_counter import Follower, counter, is_compiling
+from elasticjob.probe.step_counter import Follower, counter
 from elasticjob.probe.waiting import Waiting
 from elasticjob.protocol.frames import own_frames
 from elasticjob.protocol.messages import Stack
-from elasticjob.protocol.settings import variable
 from elasticjob.protocol.summaries import RankSummary, Start
 from elasticjob.upstream import pytorch
 
@@ -35,17 +30,14 @@ def _is_in_torch_distributed(frame: FrameType | None) -> bool:
 
 
 class Watcher:
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], find_start: Callable[[bool], Start]) -> None:
+        """`find_start` is called before the first step, and told whether the script has loaded its optimizer."""
         self._is_first_rank, self._world_size = env.get("RANK") == "0", int(env.get("WORLD_SIZE", 1))
         self._follower = Follower()
         self._non_finite = weights.NonFinite()
         self._place: list[training_loop.Place] = []
         self._start: Start | None = None
-        self._resume_check: ResumeCheck | None = None
-        folder, restarts = env.get(variable("checkpoint_dir")), int(env.get("TORCHELASTIC_RESTART_COUNT", 0))
-        if folder and restarts and self._is_first_rank:
-            with contextlib.suppress(OSError):
-                self._resume_check = ResumeCheck(Path(folder), restarts + 1)
+        self._find_start = find_start
         self._begin_round({})
         counter.on_new_round = safely(lambda: self._begin_round(pytorch.collective_counters()))
 
@@ -55,7 +47,8 @@ class Watcher:
 
     def install(self) -> None:
         hooks: dict[str, Callable[[ModuleType], None]] = {
-            "torch": self._watch_saves,
+            "torch": lambda torch: pytorch.after_each_save(torch, self._after_save),
+            "torch.distributed.distributed_c10d": pytorch.check_counters,
             "torch.optim.optimizer": self._watch_optimizers,
             "torch.nn.parallel.distributed": weights.watch_ddp,
             "torch.utils.data.dataloader": schedule.watch_loaders,
@@ -71,14 +64,15 @@ class Watcher:
 
     def _watch_optimizers(self, module: ModuleType) -> None:
         before_step = safely(self._before_step)
-        module.register_optimizer_step_pre_hook(lambda own, *_: None if is_compiling() else before_step(own))
+        module.register_optimizer_step_pre_hook(lambda own, *_: None if pytorch.is_compiling() else before_step(own))
         schedule.watch_optimizers(module)
+        counter.watch(module)
 
     def _before_step(self, optimizer: Any) -> None:
         if not self._follower.follows(optimizer):
             return
         if self._sample is None or self._follower.is_new:
-            self._conclude_start()
+            self._start = self._start or self._find_start(counter.is_exact or schedule.has_loaded_optimizer)
             self._sample = weights.WeightSample(optimizer, self._non_finite)
             self._place = training_loop.places_of(callers(sys._getframe(3)))
         now = time.monotonic()
@@ -88,41 +82,17 @@ class Watcher:
         self._taken, self._stepped_at = self._taken + 1, now
         schedule.before_step(optimizer)
 
-    def _conclude_start(self) -> None:
-        if self._start is None:
-            has_loaded = counter.is_exact or schedule.has_loaded_optimizer
-            self._start = self._resume_check.conclude(has_loaded) if self._resume_check else Start(has_loaded)
-
-    def _watch_saves(self, torch: ModuleType) -> None:
-        real_save: Callable[..., None] = torch.save
-
-        @functools.wraps(real_save)
-        def save(obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
-            try:
-                real_save(obj, f, *args, **kwargs)
-            except Exception as error:
-                errors.note_path(error, f)
-                raise
-            if isinstance(f, (str, os.PathLike)) or hasattr(f, "name"):
-                counter.on_save()
-
-        save.__module__ = "torch"  # where pickle finds it
-        vars(torch)["save"] = save
+    def _after_save(self, file: object, error: Exception | None) -> None:
+        if error:
+            errors.note_path(error, file)
+        elif isinstance(file, (str, os.PathLike)) or hasattr(file, "name"):
+            counter.on_save()
 
     def _watch_scaler(self, module: ModuleType) -> None:
-        """A scaler does not call an ordinary optimizer at all while the gradients are not finite."""
-        if not (step := vars(module.GradScaler).get("step")):
-            return
+        def note(are_finite: bool) -> None:
+            self._non_finite.on_gradients(counter.last + 1, are_finite)
 
-        @functools.wraps(step)
-        def step_and_watch(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            calls = self._follower.calls
-            result = step(scaler, optimizer, *args, **kwargs)
-            if not is_compiling() and pytorch.is_skipped_by_scaler(optimizer):
-                self._non_finite.on_gradients(counter.last + 1, self._follower.calls != calls)
-            return result
-
-        module.GradScaler.step = step_and_watch
+        pytorch.after_each_scaled_step(module, lambda: self._follower.calls, note)
 
     # On the probe's thread
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from elasticjob.probe.device_reads import DeviceReads
-from elasticjob.probe.safety import after_each_call
+from elasticjob.probe.safety import safely
 from elasticjob.upstream import pytorch
 
 _TENSORS, _VALUES_OF_EACH = 4, 32
@@ -24,11 +24,11 @@ _ddps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # with
 
 
 def watch_ddp(module: ModuleType) -> None:
-    def note(ddp: Any, *args: object, **kwargs: object) -> None:
+    def note(ddp: Any) -> None:
         dist, group = sys.modules["torch.distributed"], ddp.process_group
         _ddps[ddp] = 0 if group is dist.group.WORLD else dist.get_process_group_ranks(group)[0]
 
-    after_each_call(module.DistributedDataParallel, "__init__", note)
+    pytorch.after_each_ddp(module, safely(note))
 
 
 def checksum(values: list[float]) -> float:

@@ -9,6 +9,7 @@ import _thread
 import contextlib
 import copy
 import functools
+import itertools
 import json
 import math
 import socket
@@ -18,12 +19,15 @@ from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from elasticjob.upstream.patches import after_each_call, around_each_call
 from elasticjob.upstream.support import Library
 
 READY_BACKEND = "elasticjob"
 LIBRARY = Library("torch", "2.1", "2.16")
+_NCCL_CLASSES = ("ProcessGroupNCCL", "ProcessGroupNCCL2")  # "nccl" is the second from torch 2.15 on
 
 _ready_backends: dict[object, Any] = {}  # a group of a registered backend cannot count collectives, but its gloo can
+_doubts = itertools.count(-1, -1)
 _abort_handlers: list[object] = []  # C holds only their addresses
 
 
@@ -37,17 +41,35 @@ def collectives_started() -> int:
         return 0
 
 
-def _recorder(*names: str) -> list[Callable[..., bytes]]:
-    """The flight recorder has one dump for gloo, from torch 2.8 on, and one for NCCL."""
+def _is_at_least(*release: int) -> bool:
+    return tuple(map(int, sys.modules["torch.version"].__version__.split(".")[:2])) >= release
+
+
+def check_counters(c10d_module: ModuleType) -> None:
+    """Says so if torch lacks what the functions below count with. They then return nothing."""
+    LIBRARY.allows(
+        "counting collectives", ["_world.pg_map", "ProcessGroup._get_sequence_number_for_group"], c10d_module
+    )
+    if _is_at_least(2, 8):
+        dumps = [f"_C._distributed_c10d.{name}" for name in ("_dump_fr_trace", "_dump_fr_trace_json")]
+        LIBRARY.allows("naming the rank that others wait for", dumps, sys.modules["torch"])
+
+
+def _recorder(suffix: str = "") -> list[Callable[..., bytes]]:
+    """The flight recorder has a dump for the old NCCL, for gloo from torch 2.8 on, and for the new NCCL from 2.15."""
     c10d = sys.modules.get("torch._C._distributed_c10d")
-    return [getattr(c10d, name) for name in names if hasattr(c10d, name)]
+    general, old_nccl = (getattr(c10d, f"_dump_{name}_trace{suffix}", None) for name in ("fr", "nccl"))
+    dumps = [dump for dump in (general, old_nccl) if dump]
+    if general and _is_at_least(2, 15):
+        dumps += [functools.partial(general, backend=name) for name in ("nccl2", "nccl-lazy")]
+    return dumps
 
 
 def collective_counters() -> dict[str, tuple[int, int]]:
     """How many collectives each group has begun and finished."""
     return {
         f"{index} {group}": (int(status["last_enqueued_collective"]), int(status["last_completed_collective"]))
-        for index, dump in enumerate(_recorder("_dump_fr_trace_json", "_dump_nccl_trace_json"))
+        for index, dump in enumerate(_recorder("_json"))
         for group, status in (json.loads(dump(False, False)).get("pg_status") or {}).items()
     }
 
@@ -75,7 +97,7 @@ def recorded_collectives() -> list[dict[str, Any]]:
     import pickle
 
     dumps = []
-    for dump in _recorder("_dump_fr_trace", "_dump_nccl_trace"):
+    for dump in _recorder():
         with _compiler_hidden():
             dumps.append(pickle.loads(dump()))
     entries = [entry for dump in dumps for entry in dump.get("entries", []) if "collective_seq_id" in entry]
@@ -115,6 +137,26 @@ def is_dense_float(tensor: Any) -> bool:
     return bool(is_dense and local.is_floating_point())
 
 
+def after_each_save(torch: ModuleType, action: Callable[[object, Exception | None], None]) -> None:
+    """`action` gets the file, and the error if the save has failed."""
+
+    def save(original: Any, /, obj: object, f: object, *args: Any, **kwargs: Any) -> None:
+        try:
+            original(obj, f, *args, **kwargs)
+        except Exception as error:
+            action(f, error)
+            raise
+        action(f, None)
+
+    around_each_call(torch, "save", save)
+
+
+def after_each_ddp(ddp_module: ModuleType, action: Callable[[Any], None]) -> None:
+    ddp_class, names = ddp_module.DistributedDataParallel, ["_comm_hooks", "_lazy_init_ran", "parameters_to_ignore"]
+    if LIBRARY.allows("comparing the weights of DDP's ranks", names, ddp_class):
+        after_each_call(ddp_class, "__init__", lambda ddp, *args, **kwargs: action(ddp))
+
+
 def lets_replicas_differ(ddp: Any) -> bool:
     """Just before a step: whether this DDP is used for local SGD, through its hook or through `no_sync`."""
     has_hook = any("localsgd" in getattr(hook, "__name__", "").lower().replace("_", "") for hook, _ in ddp._comm_hooks)
@@ -122,58 +164,91 @@ def lets_replicas_differ(ddp: Any) -> bool:
 
 
 def has_run_forward(ddp: Any) -> bool:
-    return bool(getattr(ddp, "_lazy_init_ran", True))
+    return bool(ddp._lazy_init_ran)
 
 
-def is_skipped_by_scaler(optimizer: Any) -> bool:
-    """A fused optimizer is called whatever its gradients are."""
-    return not getattr(optimizer, "_step_supports_amp_scaling", False)
+def after_each_scaled_step(scaler_module: ModuleType, calls: Callable[[], int], action: Callable[[bool], None]) -> None:
+    """`action` learns whether the gradients were finite: a scaler does not call an ordinary optimizer otherwise."""
+
+    def step(original: Any, /, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        before = calls()
+        result = original(scaler, optimizer, *args, **kwargs)
+        if not (is_compiling() or getattr(optimizer, "_step_supports_amp_scaling", False)):  # a fused one always runs
+            action(calls() != before)
+        return result
+
+    if "step" in vars(scaler_module.GradScaler):  # otherwise it inherits one that is watched
+        around_each_call(scaler_module.GradScaler, "step", step)
 
 
-def loader_iterator(dataloader_module: ModuleType) -> type:
-    kind: type = dataloader_module._BaseDataLoaderIter
-    return kind
+def watch_optimizer_settings(
+    optimizer_module: ModuleType,
+    on_group: Callable[[Any], None],
+    before_load: Callable[[Any], object],
+    after_load: Callable[[Any, Any], None],
+) -> None:
+    """Each gets the optimizer. `after_load` also gets what `before_load` has returned."""
+
+    def load(original: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before = before_load(optimizer)
+        result = original(optimizer, *args, **kwargs)
+        after_load(optimizer, before)
+        return result
+
+    around_each_call(optimizer_module.Optimizer, "load_state_dict", load)
+    after_each_call(optimizer_module.Optimizer, "add_param_group", lambda own, *args, **kwargs: on_group(own))
 
 
-def batch_size_of(batches: Any) -> int:
-    """Of the DataLoader that this iterator is from. 0 if it has none."""
-    size = getattr(getattr(batches, "_index_sampler", None), "batch_size", 0)
-    return size if isinstance(size, int) else 0
+def after_each_batch(dataloader_module: ModuleType, action: Callable[[int], None]) -> Callable[[], None]:
+    """`action` gets the batch size of the DataLoader, or 0 if it has none. Returns what ends the watch."""
+
+    def on_batch(batches: Any) -> None:
+        size = getattr(getattr(batches, "_index_sampler", None), "batch_size", 0)
+        action(size if isinstance(size, int) else 0)
+
+    names = ["_BaseDataLoaderIter.__next__", "_BaseDataLoaderIter._index_sampler"]
+    if not LIBRARY.allows("watching the global batch", names, dataloader_module):
+        return lambda: None
+    return after_each_call(dataloader_module._BaseDataLoaderIter, "__next__", on_batch)
+
+
+def is_compiling() -> bool:
+    return bool(getattr(sys.modules["torch"].compiler, "is_compiling", bool)())
 
 
 def has_built_a_graph() -> bool | None:
     """Whether the calling thread ever ran a forward pass with gradients. None if that cannot be known."""
-    nodes_made = getattr(sys.modules.get("torch.autograd"), "_get_sequence_nr", None)
-    return None if nodes_made is None else bool(nodes_made())
+    autograd = sys.modules.get("torch.autograd")
+    if autograd and LIBRARY.allows("noticing a job that trains nothing", ["_get_sequence_nr"], autograd):
+        return bool(autograd._get_sequence_nr())
+    return None
 
 
 def after_first_optimizer_step(optimizer_module: ModuleType, action: Callable[[], None]) -> None:
     """Removes itself afterwards. A public hook cannot remove itself while torch iterates over the hooks."""
     base = optimizer_module.Optimizer
-    original = getattr(base, "_optimizer_step_code", None)  # a marker for the profiler, called after each step
+    if not (original := getattr(base, "_optimizer_step_code", None)):  # a marker for the profiler, after each step
+        pending = [action]
+        optimizer_module.register_optimizer_step_post_hook(lambda *_: pending.pop()() if pending else None)
+        return
 
     def once(optimizer: object) -> None:
         base._optimizer_step_code = original
         action()
-        if original:
-            original(optimizer)
+        original(optimizer)
 
     base._optimizer_step_code = once
 
 
 def before_first_backward(action: Callable[[], None]) -> None:
     """Removes itself afterwards. Tensor.backward also calls this function."""
-    autograd = sys.modules["torch.autograd"]
-    original = autograd.backward
 
-    @functools.wraps(original)
-    def once(*args: object, **kwargs: object) -> object:
-        if autograd.backward is once:
-            vars(autograd)["backward"] = original
+    def once(original: Any, /, *args: object, **kwargs: object) -> object:
+        remove()
         action()
         return original(*args, **kwargs)
 
-    vars(autograd)["backward"] = once
+    remove = around_each_call(sys.modules["torch.autograd"], "backward", once)
 
 
 @contextlib.contextmanager
@@ -206,12 +281,13 @@ def has_cuda() -> bool:
 
 
 def has_started_cuda() -> bool:
-    return bool(getattr(sys.modules.get("torch.cuda"), "_initialized", False))
+    return bool(getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)())
 
 
 def parent_started_cuda() -> bool:
     """In a forked process: whether its parent had started CUDA."""
-    return bool(sys.modules["torch.cuda"]._is_in_bad_fork())
+    cuda = sys.modules["torch.cuda"]
+    return not LIBRARY.allows("preloading torch", ["_is_in_bad_fork"], cuda) or bool(cuda._is_in_bad_fork())
 
 
 def is_listening(address: str, port: int, timeout: float = 1.0) -> bool:
@@ -222,15 +298,16 @@ def is_listening(address: str, port: int, timeout: float = 1.0) -> bool:
     return True
 
 
-def before_each_store(rendezvous_module: ModuleType, action: Callable[[str, int, int], None]) -> None:
-    """`action` gets the address, the port and the rank with which a process group is about to connect."""
-    create = getattr(rendezvous_module, "_create_c10d_store", None)
+def before_each_store(rendezvous_module: ModuleType, feature: str, action: Callable[[str, int, int], None]) -> bool:
+    """`action` gets the address, the port and the rank with which a group is about to connect. False if it cannot."""
 
-    def act_and_create(address: str, port: int, rank: int, *args: object, **kwargs: object) -> object:
+    def act_and_create(create: Any, address: str, port: int, rank: int, /, *args: object, **kwargs: object) -> object:
         action(address, port, rank)
-        return create and create(address, port, rank, *args, **kwargs)
+        return create(address, port, rank, *args, **kwargs)
 
-    vars(rendezvous_module)["_create_c10d_store"] = act_and_create
+    if is_possible := LIBRARY.allows(feature, ["_create_c10d_store"], rendezvous_module):
+        around_each_call(rendezvous_module, "_create_c10d_store", act_and_create)
+    return is_possible
 
 
 def connect_to_stores_without_backoff(rendezvous_module: ModuleType) -> None:
@@ -241,7 +318,7 @@ def connect_to_stores_without_backoff(rendezvous_module: ModuleType) -> None:
         while rank and time.monotonic() < deadline and not is_listening(address, port):
             time.sleep(0.005)
 
-    before_each_store(rendezvous_module, wait_for_rank_zero)
+    before_each_store(rendezvous_module, "connecting without a back-off", wait_for_rank_zero)
 
 
 def form_groups_alone(rendezvous_module: ModuleType) -> None:
@@ -250,7 +327,14 @@ def form_groups_alone(rendezvous_module: ModuleType) -> None:
     def alone(url: str, **options: object) -> Iterator[tuple[object, int, int]]:
         yield sys.modules["torch.distributed"].HashStore(), 0, 1
 
-    rendezvous_module._rendezvous_handlers["env"] = alone
+    if hasattr(rendezvous_module, "_rendezvous_handlers"):  # otherwise no script that makes a group resizes in place
+        rendezvous_module._rendezvous_handlers["env"] = alone
+
+
+def can_replace_own_group(feature: str) -> bool:
+    """Whether `form_groups_alone` and `before_each_use_of_the_group` work."""
+    names = ["rendezvous:_rendezvous_handlers", "distributed_c10d:_get_default_group"]
+    return LIBRARY.allows(feature, [f"torch.distributed.{name}" for name in names])
 
 
 def before_each_use_of_the_group(action: Callable[[str, FrameType], None]) -> Callable[[], None]:
@@ -343,7 +427,8 @@ def init_default_group(store: Any, rank: int, world_size: int, gloo: Any, use_nc
     if READY_BACKEND.upper() not in plugins:
         dist.Backend.register_backend(READY_BACKEND, create, devices=["cpu"])
     plugins[READY_BACKEND.upper()] = plugins[READY_BACKEND.upper()]._replace(creator_fn=create)
-    dist.init_process_group("nccl" if use_nccl else READY_BACKEND, store=store, rank=rank, world_size=world_size)
+    backend, options = ("nccl", nccl_options()) if use_nccl else (READY_BACKEND, None)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=world_size, pg_options=options)
     sys.excepthook = excepthook  # each init wraps it once more, with that round's rank
     if not use_nccl:
         _ready_backends[dist.group.WORLD] = gloo
@@ -357,35 +442,62 @@ def destroy_default_group() -> None:
         dist.destroy_process_group()
 
 
-def can_abort_nccl() -> bool:
-    return hasattr(sys.modules["torch.distributed.distributed_c10d"], "_abort_process_group")
+def nccl_options() -> Any:
+    """The `pg_options` with which NCCL connects only at its first collective. From torch 2.15 on, it would not wait."""
+    if not _is_at_least(2, 15):
+        return None
+    options = sys.modules["torch.distributed.distributed_c10d"].ProcessGroupNCCL.Options()
+    options.lazy_init = True
+    return options
 
 
-def _nccl_backends(groups: list[Any] | None) -> Iterator[Any]:
-    """Of those groups, or else of all."""
+def _nccl_backends(groups: list[Any] | None = None) -> Iterator[Any]:
+    """All but gloo that carry GPU tensors, in those groups or else in all. We may not know some of them."""
     c10d = sys.modules["torch.distributed.distributed_c10d"]
     for group in groups or list(c10d._world.pg_map)[::-1]:
-        with contextlib.suppress(RuntimeError):  # it has none for GPUs
+        try:
             backend = group._get_backend(sys.modules["torch"].device("cuda"))
-            backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
-            if isinstance(backend, getattr(c10d, "ProcessGroupNCCL", ())):
-                yield backend
+        except RuntimeError:  # it has none for GPUs, or a plugin has replaced the whole group
+            backend = group if "nccl" in c10d._world.pg_map.get(group, [""])[0] else None
+        backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
+        if backend is not None and not isinstance(backend, getattr(c10d, "ProcessGroupGloo", ())):
+            yield backend
+
+
+def _is_known(nccl: object) -> bool:
+    """Its methods tell nothing: every backend inherits a `get_error` that says all is well, and an empty `abort`."""
+    c10d = sys.modules["torch.distributed.distributed_c10d"]
+    return any(isinstance(nccl, getattr(c10d, name, ())) for name in _NCCL_CLASSES)
+
+
+def why_nccl_is_unchecked() -> str:
+    """Call it once the groups exist. Empty if we know all of their backends."""
+    if not (unknown := sorted({type(nccl).__name__ for nccl in _nccl_backends() if not _is_known(nccl)})):
+        return ""
+    return f"ElasticJob does not know the backend {', '.join(unknown)} of torch {sys.modules['torch'].__version__}"
+
+
+def can_abort_nccl() -> bool:
+    c10d = sys.modules["torch.distributed.distributed_c10d"]
+    is_known = any(hasattr(c10d, name) for name in _NCCL_CLASSES) and not why_nccl_is_unchecked()
+    return is_known and hasattr(c10d, "_abort_process_group")
 
 
 def hides_nccl_errors() -> bool:
     """Before torch 2.7, only the next collective shows that the watchdog has aborted a group."""
-    return not all(hasattr(nccl, "get_error") for nccl in _nccl_backends(None))
+    return not all(_is_known(nccl) and hasattr(nccl, "get_error") for nccl in _nccl_backends())
 
 
 def has_nccl_error() -> bool:
     """The watchdog notes an error or a timeout here before it aborts anything."""
-    return any(hasattr(nccl, "get_error") and nccl.get_error().name != "SUCCESS" for nccl in _nccl_backends(None))
+    return any(hasattr(nccl, "get_error") and nccl.get_error().name != "SUCCESS" for nccl in _nccl_backends())
 
 
 def nccl_collectives_started() -> int:
-    """In the default group, where all ranks count the same."""
+    """In the default group. For an unknown backend no two answers are equal, as a collective may always have begun."""
     world = sys.modules["torch.distributed"].group.WORLD
-    return sum(nccl._get_sequence_number_for_group() for nccl in _nccl_backends([world])) if world else 0
+    backends = _nccl_backends([world]) if world else []
+    return sum(nccl._get_sequence_number_for_group() if _is_known(nccl) else next(_doubts) for nccl in backends)
 
 
 def abort_collectives(groups: list[Any] | None = None) -> None:

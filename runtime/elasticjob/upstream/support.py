@@ -27,13 +27,30 @@ class Library:
         if why := self.why_not(names, owner):
             raise Unsupported(why)
 
+    def allows(self, feature: str, names: Sequence[str], owner: object = None) -> bool:
+        """For a feature that a job can do without. If it must stay off, the log says so."""
+        if why := self.why_not(names, owner):
+            sys.stderr.write(f"elasticjob: {feature} is off, because {why}\n")
+        return not why
+
+
+def _is_set_by_init(kind: object, attribute: str) -> bool:
+    """So that an attribute of a class's objects can be checked before there is one."""
+    import inspect
+
+    inits = (
+        inspect.unwrap(vars(base)["__init__"]) for base in getattr(kind, "__mro__", ()) if "__init__" in vars(base)
+    )
+    return any(attribute in init.__code__.co_names for init in inits if hasattr(init, "__code__"))
+
 
 def _exists(name: str, owner: object) -> bool:
     module, _, path = name.rpartition(":")
     try:
         found = __import__(module, fromlist=["_"]) if module else owner
-        for attribute in path.split("."):
+        *parents, last = path.split(".")
+        for attribute in parents:
             found = getattr(found, attribute)
+        return hasattr(found, last) or _is_set_by_init(found, last)
     except (ImportError, AttributeError):
         return False
-    return True

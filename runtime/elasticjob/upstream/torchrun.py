@@ -5,23 +5,26 @@ from __future__ import annotations
 import base64
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any
 
 from elasticjob.protocol.messages import Assignment, Failure
 from elasticjob.protocol.text import last_lines
+from elasticjob.upstream.patches import around_each_call
 from elasticjob.upstream.pytorch import LIBRARY
 
 STOCK_STATE_MODULE = "torch.distributed.elastic.rendezvous.dynamic_rendezvous"
 STOCK_STATE_CLASS, STOCK_NODE_CLASS = "_RendezvousState", "_NodeDesc"
+_AGENT_METHODS = ("_invoke_run", "_rendezvous", "_initialize_workers", "_monitor_workers", "_shutdown")
+_AGENT_FIELDS = ("_worker_group", "_pcontext", "_remaining_restarts")
 _AGENT_PARTS = [
-    *(
-        f"agent.server.local_elastic_agent:LocalElasticAgent.{method}"
-        for method in ("_invoke_run", "_rendezvous", "_initialize_workers", "_monitor_workers", "_shutdown")
-    ),
+    *(f"agent.server.local_elastic_agent:LocalElasticAgent.{name}" for name in [*_AGENT_METHODS, *_AGENT_FIELDS]),
     "agent.server.api:Worker",
-    "multiprocessing.api:SubprocessHandler._popen",
+    *(f"multiprocessing.api:SubprocessHandler.{name}" for name in ("_popen", "_stdout", "_stderr")),
     "multiprocessing.api:_terminate_process_handler",
     "rendezvous:rendezvous_handler_registry._registry",
 ]
@@ -46,12 +49,14 @@ def stock_role_keys(run_id: str, stock_round: int, index: int) -> list[str]:
 
 
 def stock_node(address: str, pid: int, local_id: int) -> object:
+    LIBRARY.require([f"{STOCK_STATE_MODULE}:{STOCK_NODE_CLASS}"])
     from torch.distributed.elastic.rendezvous.dynamic_rendezvous import _NodeDesc
 
     return _NodeDesc(address, pid, local_id)
 
 
 def stock_state(fields: dict[str, object]) -> object:
+    LIBRARY.require([f"{STOCK_STATE_MODULE}:{STOCK_STATE_CLASS}"])
     from torch.distributed.elastic.rendezvous.dynamic_rendezvous import _RendezvousState
 
     state = _RendezvousState()
@@ -67,6 +72,7 @@ def count_processes(nproc_per_node: str) -> int:
 
 def launch_program(command: list[str]) -> None:
     """As `torchrun --no-python` would, except that no word of the command is taken for a flag or a macro."""
+    LIBRARY.require(["torch.distributed.run:parse_args", "torch.distributed.elastic.utils.api:macros.substitute"])
     from torch.distributed import run
     from torch.distributed.elastic.utils.api import macros
 
@@ -74,6 +80,22 @@ def launch_program(command: list[str]) -> None:
     arguments.training_script, *arguments.training_script_args = command
     macros.substitute = lambda args, local_rank: args  # type: ignore[method-assign]
     run.run(arguments)
+
+
+def around_each_launch(launcher_module: ModuleType, context: Callable[[Any], AbstractContextManager[None]]) -> None:
+    """`context` gets the LaunchConfig, and may change it. Without us, torchrun still follows its PET_ variables."""
+
+    def launch(launch_agent: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
+        with context(config):
+            return launch_agent(config, *args, **kwargs)
+
+    if LIBRARY.allows("the hook in torchrun", ["launch_agent"], launcher_module):
+        around_each_call(launcher_module, "launch_agent", launch)
+
+
+def name_this_host(address: str) -> None:
+    """Torch 2.4 ignores local_addr, and names the master by a hostname that no peer can resolve."""
+    socket.getfqdn = lambda name="": address
 
 
 def why_no_handler() -> str:

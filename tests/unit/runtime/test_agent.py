@@ -23,7 +23,7 @@ from tests.support.waiting import wait_for
 MIB = 1 << 20
 TRAIN_ALONE = """
 import os, sys, types
-from elasticjob.probe import training_alone
+from elasticjob.safeguards import training_alone
 os.environ["ELASTICJOB_UNLAUNCHED"] = "1"
 sys.modules["torch.distributed"] = types.SimpleNamespace(is_available=lambda: False)
 training_alone._check()

@@ -2,9 +2,9 @@
 
 import pytest
 
-from elasticjob.probe.training_alone import why_alone
 from elasticjob.protocol import slurm
 from elasticjob.protocol.messages import Assignment, Host
+from elasticjob.safeguards.training_alone import why_alone
 
 SECOND_POD = {"TORCHELASTIC_RUN_ID": "run", "GROUP_RANK": "1", "WORLD_SIZE": "2"}
 

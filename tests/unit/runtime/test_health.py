@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from elasticjob.coordinator.health import blame, slow_ranks, wrong_results
 from elasticjob.coordinator.health.culprits import find_culprit
-from elasticjob.coordinator.health.resuming import Resuming
 from elasticjob.coordinator.health.stalls import Stalls, seconds_without_work
+from elasticjob.coordinator.health.starting_over import StartingOver
 from elasticjob.coordinator.health.time_spent import REDONE, STALLS, USEFUL, TimeSpent
 from elasticjob.probe.waiting import Waiting
 from elasticjob.probe.weights import NonFinite
@@ -197,10 +197,10 @@ def test_the_first_rank_to_report_values_that_are_not_finite_waits_for_the_other
     ],
 )
 def test_a_script_that_saves_elsewhere_and_begins_with_its_first_weights_has_not_resumed(saved, start, is_named):
-    resuming = Resuming()
-    assert resuming.check(Start(False, 1.0), 1, 0) is None
-    resuming.on_round_end(Steps(first=0, last=45, saved=saved))
-    note = resuming.check(start, 2, 0)
+    starting_over = StartingOver()
+    assert starting_over.check(Start(False, 1.0), 1, 0) is None
+    starting_over.on_round_end(Steps(first=0, last=45, saved=saved))
+    note = starting_over.check(start, 2, 0)
     assert bool(note and "loses 45 steps" in note.message and "No copy" in note.message) == is_named
 
 

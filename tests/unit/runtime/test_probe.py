@@ -18,6 +18,15 @@ with concurrent.futures.ProcessPoolExecutor(1) as pool:
     pool.submit(torch.save, [7], sys.argv[1]).result()
 print(hasattr(torch.save, "__wrapped__"), torch.load(sys.argv[1]))
 """
+LIST_PATCHES = """
+import torch
+from torch.optim.optimizer import Optimizer, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+watched = [torch.save, torch.GradScaler.step, Optimizer.load_state_dict]
+watched += [torch.nn.parallel.DistributedDataParallel.__init__]
+watched += [torch.utils.data.dataloader._BaseDataLoaderIter.__next__]
+patches = sum(each.__code__.co_filename.endswith("upstream/patches.py") for each in watched)
+print(patches, len(_global_optimizer_pre_hooks) + len(_global_optimizer_post_hooks))
+"""
 
 
 def watched(script, *arguments, before=""):
@@ -26,3 +35,17 @@ def watched(script, *arguments, before=""):
 
 def test_a_script_can_pass_torch_save_to_a_process_pool(tmp_path):
     assert watched(SAVE_IN_A_POOL, tmp_path / "saved").stdout == "True [7]\n"
+
+
+def test_the_off_switch_leaves_torch_as_it_is():
+    on, off = (watched(LIST_PATCHES, before=f"os.environ['ELASTICJOB_WATCH'] = '{value}'") for value in "10")
+    assert (on.stdout, off.stdout) == ("5 2\n", "0 0\n")
+    assert "elasticjob" not in on.stderr + off.stderr
+
+
+def test_a_rank_that_cannot_be_watched_counts_as_read():
+    before = "os.environ['ELASTICJOB_STRATEGY'] = 'Auto'\n"
+    before += "after_import('torch.distributed.rendezvous', lambda module: delattr(module, '_create_c10d_store'))"
+    done = watched("import torch; from elasticjob.probe import rank_reads; print(len(rank_reads.names))", before=before)
+    assert done.stdout == "1\n"
+    assert "resizing in place is off, because torch" in done.stderr

@@ -6,7 +6,7 @@ import math
 
 from elasticjob.coordinator.health import slow_ranks, stalls, time_spent, wrong_results
 from elasticjob.coordinator.health.culprits import describe, find_culprit
-from elasticjob.coordinator.health.resuming import Resuming
+from elasticjob.coordinator.health.starting_over import StartingOver
 from elasticjob.coordinator.managed.current_round import Round
 from elasticjob.coordinator.managed.peers import Peers
 from elasticjob.coordinator.managed.redone_steps import furthest
@@ -23,7 +23,7 @@ class Monitor:
     def __init__(self, now: float) -> None:
         self.progress: Progress | None = None
         self.schedule: Schedule | None = None
-        self.resuming = Resuming()
+        self.starting_over = StartingOver()
         self._stalls, self._time = stalls.Stalls(), time_spent.TimeSpent(now)
         self._began, self._check_at, self._report_at = now, now, now
         self._step = self._last_step = 0
@@ -41,7 +41,7 @@ class Monitor:
     def on_round_end(self, last: Round) -> None:
         if last.hung_at is not None and not self._stall:
             self._time.move(last.hung_at - last.stalled_at, time_spent.STALLS)
-        self.resuming.on_round_end(furthest(last.steps.values()))
+        self.starting_over.on_round_end(furthest(last.steps.values()))
         self._forget_round()
 
     def on_steps_redone(self, steps: int | None) -> None:
@@ -74,14 +74,14 @@ class Monitor:
 
     def _check_results(self, intent: Intent, current: Round, ranks: list[RankSummary], now: float) -> list[Note]:
         found = []
-        if ranks[0].start and (note := self.resuming.check(ranks[0].start, current.number, intent.saved_step)):
-            self._time.move((self.resuming.lost_steps or 0) * self._step_seconds, time_spent.REDONE)
+        if ranks[0].start and (note := self.starting_over.check(ranks[0].start, current.number, intent.saved_step)):
+            self._time.move((self.starting_over.lost_steps or 0) * self._step_seconds, time_spent.REDONE)
             found.append(note)
         notes = [each.check(ranks, now, current.has_succeeded) for each in self._checks]
         known = {note.reason: note for note in self._wrong}  # each keeps its first words
         self._wrong = [known.get(note.reason, note) for note in notes if note]
         if lead := next((rank for rank in ranks if rank.taken), None):
-            self._step = self.resuming.step_of(lead)
+            self._step = self.starting_over.step_of(lead)
             self._step_seconds, self._loss = lead.step_seconds or self._step_seconds, lead.loss[:16] or self._loss
             self.schedule = lead.schedule or self.schedule
             self._last_step = lead.schedule.last_step if lead.schedule else self._last_step

@@ -71,7 +71,7 @@ class RoundManager(Rendezvous):
             if (pause := self._pause_timer.read(state.resumed, now)) is not None:
                 self._history.record_pause(pause)
             if state.steps:
-                lost = self._monitor.resuming.lost_steps
+                lost = self._monitor.starting_over.lost_steps
                 self._history.record_steps_redone(lost or self._redone.of(state.steps))
                 self._monitor.on_steps_redone(None if lost else self._redone.of(state.steps))
         self._has_agents = True
@@ -147,7 +147,7 @@ class RoundManager(Rendezvous):
         for note in self._monitor.step(intent, current, self._peers, spent_on, now):
             self._reports.add_note(note)
             if note.reason == Reason.NOT_RESUMED:
-                self._history.record_steps_redone(self._monitor.resuming.lost_steps or None)
+                self._history.record_steps_redone(self._monitor.starting_over.lost_steps or None)
 
     def _has_trained(self, current: Round) -> bool:
         return current.reached >= max(self._best_progress, Resumed.COLLECTIVE)

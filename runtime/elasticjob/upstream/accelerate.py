@@ -1,4 +1,7 @@
-"""`accelerate launch` uses torch's launcher only for several GPUs. Otherwise each pod would train alone."""
+"""The private names and patches of accelerate.
+
+`accelerate launch` uses torch's launcher only for several GPUs. Otherwise each pod would train alone.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,10 @@ from typing import Any
 import torch
 
 from elasticjob.upstream import torchrun
+from elasticjob.upstream.support import Library
+
+LIBRARY = Library("accelerate", "1.16", "1.16")
+_NAMES = ["prepare_simple_launcher_cmd_env", "simple_launcher"]
 
 
 def install_hook(launch_module: Any) -> None:
@@ -19,5 +26,6 @@ def install_hook(launch_module: Any) -> None:
         torchrun.launch_program(command)
 
     # Under another launcher, the script uses `accelerate launch` only to pass settings, so we leave it alone.
-    if "TORCHELASTIC_RUN_ID" not in os.environ and hasattr(launch_module, "prepare_simple_launcher_cmd_env"):
+    is_launcher = "TORCHELASTIC_RUN_ID" not in os.environ
+    if is_launcher and LIBRARY.allows("joining the job from a plain `accelerate launch`", _NAMES, launch_module):
         launch_module.simple_launcher = launch_in_job

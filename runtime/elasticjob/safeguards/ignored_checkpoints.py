@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from elasticjob.checkpoint_folder import KEPT_FOLDER, cause_of
+from elasticjob.protocol.settings import variable
 from elasticjob.protocol.summaries import Start
 
 _CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|safetensors|bin|distcp|tar|pkl|npz)$|^(checkpoint|ckpt|snapshot)[^.]*$")
@@ -35,16 +37,23 @@ def _watch_opens(paths: list[Path]) -> int:
     return descriptor
 
 
-class ResumeCheck:
+def watch(env: Mapping[str, str]) -> Callable[[bool], Start]:
+    """Call it before the script runs, and its result before the first step. Only rank 0 of a later round looks."""
+    folder, restarts = env.get(variable("checkpoint_dir")), int(env.get("TORCHELASTIC_RESTART_COUNT", 0))
+    if folder and restarts and env.get("RANK") == "0":
+        with contextlib.suppress(OSError):
+            return _Checkpoints(Path(folder), restarts + 1).conclude
+    return Start
+
+
+class _Checkpoints:
     def __init__(self, folder: Path, round_number: int) -> None:
-        """Make it before the script runs. It raises OSError if the folder cannot be watched."""
         self._folder, self._round = folder, round_number
         paths = [path for path in itertools.islice(_files(folder), _FILES_SCANNED) if _CHECKPOINT.search(path.name)]
         self._saves = sorted(((path.stat().st_mtime, path) for path in paths), reverse=True)[:_FILES_WATCHED]
         self._opens = _watch_opens([path for _, path in self._saves]) if self._saves else None
 
     def conclude(self, has_loaded: bool) -> Start:
-        """Call it once, before the first step."""
         if self._opens is None:
             return Start(has_loaded)
         with os.fdopen(self._opens, "rb", buffering=0) as events:

@@ -8,7 +8,7 @@ from elasticjob.protocol.summaries import RankSummary, Start
 from elasticjob.protocol.text import count
 
 
-class Resuming:
+class StartingOver:
     def __init__(self) -> None:
         self.lost_steps: int | None = None  # if this round's script has not resumed
         self._first_checksum = 0.0  # of the weights that the job began with

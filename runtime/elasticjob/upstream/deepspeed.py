@@ -1,8 +1,10 @@
-"""DeepSpeed refuses a ZeRO checkpoint from another world size, so this first converts it to the universal format."""
+"""The private names and patches of DeepSpeed.
+
+It refuses a ZeRO checkpoint from another world size, so we first convert that to its universal format.
+"""
 
 from __future__ import annotations
 
-import functools
 import inspect
 import re
 import shutil
@@ -12,14 +14,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from elasticjob.upstream.patches import around_each_call
+from elasticjob.upstream.support import Library
+
+LIBRARY = Library("deepspeed", "0.20", "0.20")
+_OF_ENGINE = ("load_checkpoint", "zero_optimization", "load_universal_checkpoint", "zero_elastic_checkpoint", "_config")
+_NAMES = ["dist.barrier", *(f"DeepSpeedEngine.{name}" for name in _OF_ENGINE)]
 _UNIVERSAL = "universal"  # inside the checkpoint, so that it is deleted with it
 
 
 def convert_on_load(module: ModuleType) -> None:
-    load = module.DeepSpeedEngine.load_checkpoint
-
-    @functools.wraps(load)
-    def load_at_any_size(engine: Any, *args: Any, **kwargs: Any) -> Any:
+    def load_at_any_size(load: Any, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(load).bind(engine, *args, **kwargs)
         call.apply_defaults()
         folder, latest = Path(call.arguments["load_dir"]), Path(call.arguments["load_dir"], "latest")
@@ -36,7 +41,8 @@ def convert_on_load(module: ModuleType) -> None:
         finally:
             engine._config.load_universal_checkpoint = False
 
-    module.DeepSpeedEngine.load_checkpoint = load_at_any_size
+    if LIBRARY.allows("loading a ZeRO checkpoint at another world size", _NAMES, module):
+        around_each_call(module.DeepSpeedEngine, "load_checkpoint", load_at_any_size)
 
 
 def _is_from_another_size(engine: Any, checkpoint: Path) -> bool:

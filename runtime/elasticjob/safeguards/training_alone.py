@@ -18,6 +18,7 @@ ALLOW_VARIABLE = "ELASTICJOB_TRAIN_ALONE"
 _LOOPBACK = ("localhost", "127.0.", "::1", "0.0.0.0")
 
 _store_addresses: list[str] = []
+_sees_stores = True
 
 
 class LoneWorldError(RuntimeError):
@@ -51,7 +52,9 @@ def why_alone(env: Mapping[str, str], modules: Container[str], in_group: bool, s
 
 
 def watch_stores(module: ModuleType) -> None:
-    pytorch.before_each_store(module, lambda address, port, rank: _store_addresses.append(address))
+    global _sees_stores
+    feature = "stopping a process that trains alone"
+    _sees_stores = pytorch.before_each_store(module, feature, lambda address, *_: _store_addresses.append(address))
 
 
 def watch_optimizers(module: ModuleType) -> None:
@@ -61,5 +64,5 @@ def watch_optimizers(module: ModuleType) -> None:
 def _check() -> None:
     distributed = sys.modules["torch.distributed"]
     in_group = distributed.is_available() and distributed.is_initialized()
-    if why := why_alone(os.environ, sys.modules, in_group, _store_addresses):
+    if _sees_stores and (why := why_alone(os.environ, sys.modules, in_group, _store_addresses)):
         raise with_reason(LoneWorldError(f"this process trains alone: {why}"), Reason.LONE_WORLD)

@@ -8,7 +8,7 @@ import time
 _BUSY_SECONDS = 0.02  # of CPU time between two checks; a loop that polls and sleeps uses less
 
 
-class Activity:
+class BusyThread:
     """In samples of its stack, a hot loop looks stuck.
 
     But the interpreter makes a pending call between two of that thread's bytecodes. Ours posts a semaphore, in C.

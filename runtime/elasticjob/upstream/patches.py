@@ -1,0 +1,33 @@
+"""Ways to wrap another library's function or method. Each returns what takes the wrapper off again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+
+def around_each_call(owner: Any, name: str, wrapper: Callable[..., object]) -> Callable[[], None]:
+    """`wrapper` gets the original, and then the arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    if isinstance(owner, ModuleType):
+        call.__module__ = owner.__name__  # where pickle looks for it
+    setattr(owner, name, call)
+    return lambda: setattr(owner, name, original) if getattr(owner, name) is call else None
+
+
+def after_each_call(owner: Any, name: str, action: Callable[..., object]) -> Callable[[], None]:
+    """`action` gets the arguments."""
+
+    def call_and_act(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        action(*args, **kwargs)
+        return result
+
+    return around_each_call(owner, name, call_and_act)
