@@ -7,7 +7,7 @@ IMAGE := localhost/elasticjob-operator
 GPU_PACKAGES := build/gpu-packages
 MARKS := not thorough
 WORKERS := 2
-TORCHES := 2.1 2.3 2.4 2.6 2.8 2.14
+TORCHES := 2.1 2.3 2.4 2.6 2.8 2.14 2.15 2.16
 
 # The environment is installed without bytecode, so each module is compiled once, when it is first used.
 unexport PYTHONDONTWRITEBYTECODE
@@ -45,7 +45,6 @@ test-programs:
 	$(CLUSTER)/debian-program etcd-server prometheus
 
 test-loopback: $(VENV) test-programs ## Real coordinators, torchrun and gloo as processes, with no cluster
-	$(CLUSTER)/other-torch 2.1 2.6 2.14
 	$(CLUSTER)/model
 	$(CLUSTER)/deepspeed
 	$(PYTEST) --durations 10 -m '$(MARKS)' tests/loopback
@@ -74,7 +73,6 @@ test-thorough: matrix simulate ## More releases of torch, and repeats of what `m
 	$(PYTEST) tests/gpu --on-cpu
 
 matrix: $(VENV) ## Grow, shrink, lose a pod and close the rendezvous on each release of torch
-	$(CLUSTER)/other-torch $(TORCHES)
 	TORCHES="$(TORCHES)" $(PYTEST) --verbose tests/loopback/test_versions.py
 
 cluster-up: $(VENV) ## Start a 3-node cluster, with the images loaded and the chart installed

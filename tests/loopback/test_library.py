@@ -186,7 +186,7 @@ def test_in_place_with_several_processes_a_new_coordinator_and_a_hang(new_job):
     assert_no_step_was_lost_or_repeated(job)
 
 
-@pytest.mark.parametrize("version", ["2.1", pytest.param("2.14", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("version", ["2.1", "2.16", pytest.param("2.15", marks=pytest.mark.thorough)])
 def test_in_place_on_other_releases_of_torch(new_job, cluster, version):
     settings = merged(library("InPlace"), other_torch(cluster, version))
     settings["container"]["command"][1] = "/job/learn.py"

@@ -1,14 +1,27 @@
-"""Each release of torch, as conda-forge builds it. `make matrix` runs them all; otherwise the oldest and the newest."""
+"""Each release of torch. `make matrix` runs them all; otherwise the oldest and the newest."""
 
 import os
+import re
 
 import pytest
 
-from tests.support.commands import WAIT_FOR_GO, other_torch
+from tests.support.cluster import ROOT, run
+from tests.support.commands import WAIT_FOR_GO, other_torch, other_torch_prefix
 from tests.support.job import SCRIPT
 from tests.support.waiting import wait_for
 
-VERSIONS = os.environ.get("TORCHES", "2.1 2.14").split()
+VERSIONS = os.environ.get("TORCHES", "2.1 2.16").split()
+NEWER = [version for version in VERSIONS if int(version.split(".")[1]) >= 15]
+LOOK_AT_THE_NEW_NCCL = """
+import torch.distributed as dist
+from elasticjob.upstream import pytorch
+methods = ["get_error", "abort", "_get_sequence_number_for_group"]
+pytorch.LIBRARY.require(methods, dist.distributed_c10d.ProcessGroupNCCL2)
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+dumps = [dump() for dump in pytorch._recorder()]
+print(pytorch.can_abort_nccl(), pytorch.hides_nccl_errors(), pytorch.nccl_options().lazy_init, len(dumps))
+dist.destroy_process_group()
+"""
 # As in a release that has moved something which our hook needs, and works all the same.
 RENAME_A_PRIVATE_METHOD = """
 from elasticjob.hooks.imports import after_import
@@ -40,6 +53,25 @@ def test_grow_loss_and_shrink(new_job, cluster, version):
     assert job.rendezvous["handler"] == "Managed"
     assert job.warnings() == ["Killed"]
     assert "no longer watched" not in job.all_logs()
+    off = set(re.findall("elasticjob: (.*?) is off, because", job.all_logs()))
+    assert off == ({"comparing the weights of DDP's ranks"} if version == "2.1" else set())
+
+
+@pytest.mark.parametrize("version", NEWER)
+def test_the_flight_recorder_names_sizes_that_differ(new_job, cluster, version):
+    settings = other_torch(cluster, version)
+    settings["container"]["command"][1:] = ["/job/mistakes.py", "sizes_differ"]
+    settings["container"]["env"] = [{"name": "FOLDER", "value": "/job"}]
+    message = new_job(**settings).apply().reaches("Failed", reason="RepeatedError")["message"]
+    assert "Rank 1 passed size [96] to all_reduce at mistakes.py:" in message
+
+
+@pytest.mark.parametrize("version", NEWER)
+def test_the_new_nccl_has_the_names_that_we_use(cluster, version):
+    """Without a GPU, no such backend can be made."""
+    python = other_torch_prefix(cluster, version) / "bin/python"
+    done = run("env", f"PYTHONPATH={ROOT}/runtime", "GLOO_SOCKET_IFNAME=lo", python, "-c", LOOK_AT_THE_NEW_NCCL)
+    assert done.stdout.split() == ["True", "False", "True", "4"]
 
 
 @pytest.mark.parametrize("version", [pytest.param(v, marks=[pytest.mark.thorough] * (v != "2.1")) for v in VERSIONS])

@@ -1,7 +1,8 @@
 """Settings for the tests' jobs."""
 
-import pytest
+import subprocess
 
+from tests.support.cluster import ROOT
 from tests.support.job import SCRIPT
 
 ONE_POD_PER_NODE = {"ports": [{"containerPort": 7999, "hostPort": 7999}]}
@@ -24,10 +25,9 @@ def by_worker(cases):
 
 
 def other_torch_prefix(cluster, version):
-    prefix = cluster.state / f"envs/torch-{version}"
-    if not (prefix / "bin/torchrun").exists():
-        pytest.skip(f"run tests/cluster/other-torch {version}")
-    return prefix
+    """Fetches that release, the first time."""
+    subprocess.run([ROOT / "tests/cluster/other-torch", version], check=True)
+    return cluster.state / f"envs/torch-{version}"
 
 
 def other_torch(cluster, version):
