@@ -6,10 +6,15 @@ import signal
 import time
 
 from tests.support.cluster import OPERATOR_NAMESPACE
+from tests.support.holds import Hold
 from tests.support.nccl import cut_link
 from tests.support.waiting import wait_for
 
-HANG_SECONDS = 180
+_MOMENT_SECONDS = 40  # after which a fault that waits for its moment is given up
+
+
+class Missed(Exception):
+    """The moment for a fault did not come."""
 
 
 class Faults:
@@ -17,16 +22,18 @@ class Faults:
 
     outage_seconds = 7  # of a fault that lasts: long enough to be noticed
     heartbeat_timeout = 4
+    hang_seconds = 180
 
-    def __init__(self, job, chance):
+    def __init__(self, job, chance, hang_seconds=None):
+        self.hang_seconds = hang_seconds or self.hang_seconds
         self._job, self._cluster, self._chance = job, job.cluster, chance
         self._dead = set()
 
     @classmethod
-    def kinds(cls):
-        return [
-            name for name in dir(cls) if not name.startswith("_") and name != "kinds" and callable(getattr(cls, name))
-        ]
+    def kinds(cls, moments=()):
+        """One that is named ..._at_MOMENT is only for a script that has that moment."""
+        names = [name for name in dir(cls) if not name.startswith("_") and callable(getattr(cls, name))]
+        return [name for name in names if name != "kinds" and name.partition("_at_")[2] in ("", *moments)]
 
     def _running(self, role="worker"):
         def running():
@@ -36,7 +43,7 @@ class Faults:
                 pod for pod in pods if "running" in pod["status"].get("containerStatuses", [{}])[0].get("state", {})
             ]
 
-        return self._chance.choice(wait_for(running, f"a running {role}", HANG_SECONDS))
+        return self._chance.choice(wait_for(running, f"a running {role}", self.hang_seconds))
 
     def _for_a_while(self, start, stop):
         start()
@@ -93,6 +100,7 @@ class ClusterFaults(Faults):
 class LoopbackFaults(Faults):
     outage_seconds = 3
     heartbeat_timeout = 2
+    hang_seconds = 90  # longer than the drain, so that a wait for its end counts as a long pause
 
     def kill_process(self):
         pod = self._running()
@@ -111,7 +119,7 @@ class LoopbackFaults(Faults):
             pods = self._job.pods()
             return all(name not in pods or "deletionTimestamp" in pods[name]["metadata"] for name in self._dead)
 
-        wait_for(are_dismissed, "the last dead node's pod to be replaced", HANG_SECONDS)
+        wait_for(are_dismissed, "the last dead node's pod to be replaced", self.hang_seconds)
         pod = self._running()
         self._dead.add(pod["metadata"]["name"])
         self._cluster.kill_node_of(pod)
@@ -119,8 +127,62 @@ class LoopbackFaults(Faults):
     def restart_operator(self):
         self._cluster.scale_operator(1)
 
+    @contextlib.contextmanager
+    def _held(self, hold):
+        """Yields the pod that has reached the hold, and lets it go on afterwards."""
+        try:
+            try:
+                hold.is_reached(_MOMENT_SECONDS)
+            except TimeoutError:
+                raise Missed from None
+            if not (pod := self._job.pods().get(hold.wait())):
+                raise Missed  # an earlier fault has taken it
+            yield pod
+        finally:
+            hold.withdraw()
+
+    def _kill_in(self, moment, rank=0):
+        """Half of the time it strikes the pod that is there, and otherwise any pod."""
+        with self._held(Hold(self._job, rank, moment)) as pod:
+            self._cluster.signal(self._chance.choice([pod, self._running()]), "KILL")
+            time.sleep(self._chance.uniform(0, 1))
+
+    def _delete_in(self, moment):
+        with self._held(Hold(self._job, 0, moment)) as pod:
+            self._job.delete_pod(pod["metadata"]["name"])
+            time.sleep(self._chance.uniform(0, self.outage_seconds))
+
+    def _in_transfer(self):
+        """A pod is deleted, so that its replacement needs the state."""
+        hold = Hold(self._job, [1, 2, 3], "transfer", how="freeze_in_next_message(name)")
+        self.delete_pod()
+        return self._held(hold)
+
+    def kill_at_evaluation(self):
+        self._kill_in("evaluation")
+
+    def delete_at_evaluation(self):
+        self._delete_in("evaluation")
+
+    def kill_at_save(self):
+        self._kill_in("save")
+
+    def delete_at_save(self):
+        self._delete_in("save")
+
+    def kill_at_between_updates(self):
+        self._kill_in("between_updates", self._chance.randrange(2))
+
+    def kill_at_transfer(self):
+        with self._in_transfer() as pod:
+            self._cluster.signal(pod, "KILL")
+
+    def freeze_at_transfer(self):
+        with self._in_transfer() as pod:
+            self._freeze(pod)
+
 
 class NcclModelFaults(LoopbackFaults):
     def cut_link(self):
         """Every world has ranks 0 and 1."""
-        cut_link(self._job, self._chance.randrange(2), seconds=HANG_SECONDS)
+        cut_link(self._job, self._chance.randrange(2), seconds=self.hang_seconds)
