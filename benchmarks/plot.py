@@ -1,11 +1,11 @@
-"""The picture in docs/benchmarks.md."""
+"""A picture of the steps around each pause."""
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from tests.support.cluster import ROOT
 
-PATH = ROOT / "docs/steps.svg"
+PATH = ROOT / "build/steps.svg"
 
 
 def steps_against_time(steps_by_system):
@@ -21,5 +21,6 @@ def steps_against_time(steps_by_system):
     detail.set(title="The first 25 seconds", xlabel="Seconds", xlim=(0, 25))
     whole.legend(frameon=False, loc="lower right")
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "steps"}):
+        PATH.parent.mkdir(exist_ok=True)
         figure.savefig(PATH, metadata={"Date": None, "Creator": None})
     print(f"The plot is in {PATH.relative_to(ROOT)}")

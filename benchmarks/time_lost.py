@@ -17,11 +17,14 @@ PATIENCE_SECONDS = 400
 EVENTS = ("Grow", "Kill", "Eviction", "Shrink")
 SYSTEMS = {
     "Plain loop with `run.track`": ("track", {}),
+    "The same by hand-over": ("track-hand-over", {"resize": {"strategy": "WarmRestart"}}),
     "Trainer with `resize.attach`": ("trainer", {"resize": {"attach": {}}}),
     "Lightning with `resize.attach`": ("lightning", {"resize": {"attach": {}}}),
     "FSDP2 with `run.track`": ("fsdp", {}),
     "HSDP with `run.track`": ("hsdp", {"nprocPerNode": 2}),
 }
+KINDS = (*(kind for kind, _ in SYSTEMS.values()), "unchanged", "stock")
+UNCHANGED = "Plain loop, with no line of ours"
 STOCK = "Plain loop, tuned stock torchrun"
 
 
@@ -33,7 +36,7 @@ def _with_scripts(job):
 
 def _job(cluster, kind, **spec):
     spec = {"minReplicas": 2, "checkpointDir": "/job/saves", "failurePolicy": FORGIVING, **spec}
-    container = {"command": ["torchrun", "/job/gpt.py", f"--{kind}"]}
+    container = {"command": ["torchrun", "/job/gpt.py", *([f"--{kind.partition('-')[0]}"] if kind else [])]}
     return _with_scripts(Job(cluster, "time-lost", container=container, **spec))
 
 
@@ -90,7 +93,7 @@ def _ours(job, repeats, procs):
     return lost
 
 
-def _stock(job, repeats):
+def _between_saves(job, repeats):
     """Each start resumes from a save, so the kills fall at even distances through the time between two saves."""
     lost = []
     job.trains(3, steps=4, seconds=PATIENCE_SECONDS)
@@ -100,7 +103,7 @@ def _stock(job, repeats):
     return {"Kill": lost}
 
 
-def run(cluster, repeats, chosen=("track", "trainer", "lightning", "fsdp", "hsdp", "stock")):
+def run(cluster, repeats, chosen=KINDS):
     results = {}
     for name, (kind, spec) in SYSTEMS.items():
         if kind in chosen:
@@ -109,9 +112,12 @@ def run(cluster, repeats, chosen=("track", "trainer", "lightning", "fsdp", "hsdp
                 ways = {entry.get("strategy") for entry in job.status["history"][1:]}
                 print(f"{name}: {ways}, steps of {_step_seconds(*_rounds(job)):.2f} s\n", flush=True)
             shutil.rmtree(job.folder)
+    if "unchanged" in chosen:
+        with running(_job(cluster, "", replicas=3)) as job:
+            results[UNCHANGED] = _between_saves(job, repeats)
     if "stock" in chosen:
         with running(_with_scripts(PlainPods(cluster, "tuned", 3, [], tuned=True, script="/job/gpt.py"))) as job:
-            results[STOCK] = _stock(job, repeats)
+            results[STOCK] = _between_saves(job, repeats)
 
     def cells(show):
         return [[name, *(show(lost[e]) if e in lost else "" for e in EVENTS)] for name, lost in results.items()]
