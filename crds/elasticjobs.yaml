@@ -722,7 +722,7 @@ spec:
             - fieldPath: .resize.strategy
               message: this field cannot be changed; delete the job and apply it again
               rule: has(self.resize.strategy) == has(oldSelf.resize.strategy) && (!has(self.resize.strategy) || self.resize.strategy
-                == oldSelf.resize.strategy) || oldSelf.resize.strategy == 'Restart' && self.resize.strategy == 'Auto'
+                == oldSelf.resize.strategy)
             - fieldPath: .resize.preload
               message: this field cannot be changed; delete the job and apply it again
               rule: has(self.resize.preload) == has(oldSelf.resize.preload) && (!has(self.resize.preload) || self.resize.preload

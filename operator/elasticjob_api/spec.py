@@ -177,10 +177,10 @@ class FailurePolicy(Model):
     """Move a pod that the others keep waiting for to another node. Default: only name it."""
 
 
-def _immutable(path: str, unless: str = "") -> Object:
+def _immutable(path: str) -> Object:
     """The rule is on the spec, because a field's own rule does not run when the field is added or removed."""
     new, old = f"self.{path}", f"oldSelf.{path}"
-    expression = f"has({new}) == has({old}) && (!has({new}) || {new} == {old})" + (f" || {unless}" if unless else "")
+    expression = f"has({new}) == has({old}) && (!has({new}) || {new} == {old})"
     return rule(expression, "this field cannot be changed; delete the job and apply it again", f".{path}")
 
 
@@ -213,8 +213,7 @@ _RULES = [  # what must be true, the message if it is not, and the field that th
     rule("!has(self.groups) || self.groups.all(g, self.groups.exists_one(other, other.name == g.name))",
          "two groups have the same name", ".groups"),
     *map(_immutable, ["scheduling", "launcher", "slurmEnv", "rendezvous.endpoint", "checkpointDir"]),
-    # Restart was once the default. A manifest from that time must still be able to replace its job.
-    _immutable("resize.strategy", unless="oldSelf.resize.strategy == 'Restart' && self.resize.strategy == 'Auto'"),
+    _immutable("resize.strategy"),
     *map(_immutable, ["resize.preload", "nprocPerNode", "rendezvous.backend", "rendezvous.coordinator"]),
     _immutable("resize.attach"),
 ]
