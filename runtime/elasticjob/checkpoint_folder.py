@@ -1,4 +1,4 @@
-"""The checkpoints in one folder. A rename makes each appear complete, and it is never changed afterwards.
+"""The checkpoints in one folder. A rename makes each appear complete, and its files never change afterwards.
 
 Format 1: a folder `step-NNNNNNNNN`, whose `manifest.json` holds `format`, `step`, and each file's size and CRC-32.
 Every later format keeps that file and its `format` field, so that an older release refuses what it cannot read.
@@ -22,6 +22,8 @@ from elasticjob.protocol.reasons import Reason, with_reason
 FORMAT = 1
 MANIFEST = "manifest.json"
 KEPT_FOLDER = "kept-by-elasticjob"  # for copies of checkpoints that a script was about to overwrite
+PODS_FOLDER = "shards-of-pods"  # for shards that only a leaving pod had, until a later checkpoint holds them
+_STOP_FILE = "stopped-in"
 _COMPLETE = re.compile(r"step-(\d{9,})")
 _UNFINISHED = re.compile(r"\.(partial|trash)-(\d+)-\w+")
 
@@ -42,6 +44,27 @@ def unusable(message: str) -> Exception:
 
 def refused(message: str) -> Exception:
     return with_reason(CheckpointError(message), Reason.CHECKPOINT_REFUSED)
+
+
+def lost(message: str) -> Exception:
+    return with_reason(CheckpointError(message), Reason.CHECKPOINT_LOST)
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def note_stop(checkpoint: Path, job: str) -> None:
+    """The script has left its loop at this step, in that job."""
+    try:
+        (checkpoint / f".{_STOP_FILE}").write_text(job)
+        (checkpoint / f".{_STOP_FILE}").rename(checkpoint / _STOP_FILE)
+    except OSError as error:
+        raise unusable(f"{checkpoint} cannot be written: {cause_of(error)}") from error
+
+
+def stopped_in(checkpoint: Path) -> str:
+    return (checkpoint / _STOP_FILE).read_text() if (checkpoint / _STOP_FILE).exists() else ""
 
 
 def fingerprint(checkpoint: Path, files: Iterable[Path]) -> Fingerprints:
@@ -112,6 +135,12 @@ class Folder:
     def path_of(self, step: int) -> Path:
         return self.path / f"step-{step:09d}"
 
+    def of_pod(self, pod: str) -> Folder:
+        return Folder(self.path / PODS_FOLDER / pod, keep=1)
+
+    def of_pods(self) -> list[Path]:
+        return sorted(self.path.glob(f"{PODS_FOLDER}/*/step-*"))
+
     def partial_path(self, step: int, tag: int) -> Path:
         return self.path / f".partial-{step}-{tag:x}"
 
@@ -120,19 +149,18 @@ class Folder:
         names = os.listdir(self.path) if self.path.is_dir() else []  # noqa: PTH208
         return sorted((int(match[1]) for match in map(pattern.fullmatch, names) if match), reverse=True)
 
-    def write_marker(self, tag: int) -> bool:
-        """A file for other pods to look for, which also proves that we may write. False if the disk is full."""
+    def write_marker(self, tag: int) -> OSError | None:
+        """A file for other pods to look for, which also proves that we may write. Returns why we may not."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._marker(tag).touch()
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                return False
-            raise unusable(f"{self.path} cannot be written: {cause_of(error)}") from error
-        return True
+            return error
+        return None
 
     def remove_marker(self, tag: int) -> None:
-        self._marker(tag).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._marker(tag).unlink()
 
     def sees_marker(self, tag: int) -> bool:
         return self._marker(tag).exists()
@@ -167,6 +195,11 @@ class Folder:
             with contextlib.suppress(CheckpointError):  # never delete a checkpoint that we cannot read
                 _read_manifest(self.path_of(step))
                 self._remove(self.path_of(step), step)
+        for path in self.of_pods():
+            if (match := _COMPLETE.fullmatch(path.name)) and int(match[1]) <= newest:
+                self._remove(path.parent, newest)
+        with contextlib.suppress(OSError):
+            (self.path / PODS_FOLDER).rmdir()
         self.clear_unfinished(below=newest)
 
     def _remove(self, path: Path, step: int) -> None:

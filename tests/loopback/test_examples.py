@@ -37,7 +37,7 @@ def resized_and_not(new_job, tmp_path, name, *arguments, launcher=(sys.executabl
         *(("Started", 2), ("ScaledUp", 3), ("ScaledDown", 2))
     ]
     assert all(job.pauses(3))
-    assert job.strategies(3) == ["Restart", *["InPlace" if name == "in-place" else "HandOver"] * 2]
+    assert job.strategies(3) == ["Restart", *["InPlace" if name in ("in-place", "track") else "HandOver"] * 2]
     assert job.warnings() == ["CheckpointDamaged"] * bool(unfinished)
     assert job.status["progress"]["step"] == job.status["progress"]["lastStep"]
     assert "no longer watched" not in job.all_logs()
@@ -70,6 +70,14 @@ def test_the_in_place_example(new_job, tmp_path):
     torch.testing.assert_close(resized, plain, rtol=0, atol=5e-3)  # Adam magnifies rounding where a gradient is near 0
 
 
+def test_the_track_example(new_job, tmp_path):
+    job = resized_and_not(new_job, tmp_path, "track", "--epochs=16", launcher=plain_torchrun())
+    resized, plain = (elasticjob.load(folder) for folder in (job.folder, tmp_path))
+    assert resized["step"] == 16 * 15
+    assert resized["extra"]["best"]["accuracy"] > 0.85
+    assert_same(resized["model"], plain["model"])
+
+
 def test_the_fsdp_example_resumes_at_other_sizes(new_job, tmp_path):
     job = resized_and_not(new_job, tmp_path, "fsdp", "--steps=150", launcher=plain_torchrun())
     resized, plain = elasticjob.load(job.folder), elasticjob.load(tmp_path)
@@ -79,8 +87,7 @@ def test_the_fsdp_example_resumes_at_other_sizes(new_job, tmp_path):
 
 
 def test_the_lightning_example_reaches_its_last_step(new_job, tmp_path):
-    options = {"launcher": plain_torchrun(), "unfinished": "step-000000175"}
-    job = resized_and_not(new_job, tmp_path, "lightning", "--epochs=10", **options)
+    job = resized_and_not(new_job, tmp_path, "lightning", "--epochs=10", launcher=plain_torchrun())
     last = "step-000000180/lightning.ckpt"
     resized, plain = (torch.load(folder / last, weights_only=True) for folder in (job.folder, tmp_path))
     assert resized["global_step"] == job.status["lastCheckpoint"]["step"] == 180

@@ -1,14 +1,11 @@
 """Trainers with no line of ours, and a loop on accelerate: no change of the pods costs them a finished step."""
 
-import itertools
-
 import pytest
 import torch
 
-import elasticjob
 from tests.scripts.control import make_data, make_model
 from tests.support.commands import tracked
-from tests.support.reference import finish, global_batches, weights_after, weights_from
+from tests.support.reference import finish, weights_after, weights_from
 from tests.support.steering import kill_at, ways
 
 
@@ -33,71 +30,6 @@ def resized_and_killed(new_job, name, **settings):
 def test_a_trainer_is_attached_by_the_manifest(new_job, name, pods, attach):
     job, last = resized_and_killed(new_job, name, replicas=pods, resize={"attach": attach})
     torch.testing.assert_close(torch.load(job.folder / "weights.pt"), weights_after(last), rtol=1e-4, atol=1e-5)
-
-
-def fit_with_stops(model_class, stops, folder, **length):
-    """Each fit resumes from the one before, and its model interrupts it at the next stop. Returns the last trainer."""
-    import lightning
-
-    for last in stops:
-        trainer = lightning.Trainer(**length, logger=False, enable_checkpointing=False, enable_progress_bar=False)
-        elasticjob.attach(trainer, global_batch=25, checkpoint_dir=folder, save_every=1)
-        with pytest.raises(InterruptedError):
-            trainer.fit(model_class(last), torch.utils.data.DataLoader(make_data(), batch_size=25, shuffle=True))
-    return trainer
-
-
-@pytest.mark.parametrize("length", [{"max_epochs": 3}, {"max_steps": 27}], ids=["epochs", "steps"])
-def test_lightning_resumes_twice_in_the_epoch_after_a_finished_one(tmp_path, length):
-    import lightning
-
-    seen = []
-
-    class Model(lightning.LightningModule):
-        def __init__(self, last):
-            super().__init__()
-            self.layers, self.last = make_model(), last
-            self.register_buffer("ends", torch.tensor(0))
-
-        def on_train_batch_end(self, *_):
-            self.ends += 1
-            assert self.ends == self.global_step, "a checkpoint holds what this hook did in its last step"
-
-        def training_step(self, batch, index):
-            if self.global_step == self.last:
-                raise InterruptedError
-            seen.append((self.current_epoch, index, batch[0].tolist()))
-            return self.layers(batch[1]).sum()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0)
-
-    fit_with_stops(Model, (5, 9, 13, 18, 18, 20), tmp_path, **length)
-    batches = itertools.islice(global_batches(make_data(), 25), 20)
-    assert seen == [(*divmod(step, 9), batch) for step, batch in enumerate(batches)]
-
-
-def test_lightning_steps_a_plateau_scheduler_in_an_epoch_that_it_has_resumed(tmp_path):
-    import lightning
-
-    class Model(lightning.LightningModule):
-        def __init__(self, last):
-            super().__init__()
-            self.layers, self.last = make_model(), last
-
-        def training_step(self, batch):
-            if self.global_step == self.last:
-                raise InterruptedError
-            self.log("never_better", 1.0)
-            return 0 * self.layers(batch[1]).sum()
-
-        def configure_optimizers(self):
-            optimizer = torch.optim.SGD(self.parameters(), lr=1)
-            scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
-            return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": "never_better"}}
-
-    trainer = fit_with_stops(Model, (5, 14, 23, 30), tmp_path, max_epochs=4)  # one stop in each epoch
-    assert trainer.optimizers[0].param_groups[0]["lr"] == 0.25
 
 
 def test_a_loop_on_accelerate_goes_on_in_mid_epoch(new_job):

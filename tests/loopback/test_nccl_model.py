@@ -12,7 +12,10 @@ from tests.support.waiting import wait_for
 
 PLAIN = {"container": {"command": ["torchrun", SCRIPT, "--model"]}}
 AS_ON_OLD_TORCH = "import nccl_model; del nccl_model.ProcessGroupNCCL.get_error"
-LOSE_LINK_UNNOTICED = "elasticjob.training.groups.swap_nccl.DEADLINE_SECONDS = 1; (FOLDER / 'cut-link.2').touch()"
+LOSE_LINK_UNNOTICED = """
+elasticjob.training.group.in_place.swap_nccl.DEADLINE_SECONDS = 1
+(FOLDER / 'cut-link.2').touch()
+"""
 DIE_WHILE_CONNECTING = "import nccl_model; nccl_model.Ring = lambda *_: os.kill(os.getpid(), 9)"
 FAIL_TO_ABORT = "import nccl_model; nccl_model.ProcessGroupNCCL.abort = lambda self: 1 / 0"
 OWN_COLLECTIVE = "log('entered'); dist.all_reduce(t := torch.ones(7)); t.sum(); log('left', of=dist.get_world_size())"

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.support.cluster import ROOT
+from tests.support.cluster import ROOT, run
 from tests.support.job import SCRIPT
 
 ONE_POD_PER_NODE = {"ports": [{"containerPort": 7999, "hostPort": 7999}]}
@@ -60,3 +60,17 @@ def tracked(*arguments, script="tracked.py"):
         "rendezvous": {"heartbeatTimeoutSeconds": 2},
         "failurePolicy": {"maxRestarts": 100, "resetAfterSeconds": 1},
     }
+
+
+def as_a_new_process():
+    """The library numbers a process's trainings, and a test that resumes one in its own process must start afresh."""
+    from elasticjob.training import script
+
+    for memory in (script._trainings, script._current, script._errors):
+        memory.clear()
+
+
+def older_frameworks(cluster):
+    """The folder with the oldest tested transformers and Lightning."""
+    run(ROOT / "tests/cluster/older-frameworks")
+    return cluster.state / "envs/older-frameworks"

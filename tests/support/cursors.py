@@ -5,9 +5,9 @@ import itertools
 import random
 
 from elasticjob.training.agent_link import AgentLink
+from elasticjob.training.data import cursor_for
 from elasticjob.training.data.cursor import Reader
-from elasticjob.training.data.cursors import cursor_for
-from elasticjob.training.groups.process_group import ProcessGroup
+from elasticjob.training.group.process_group import ProcessGroup
 
 SAMPLES = 61
 
@@ -24,7 +24,9 @@ def one_epoch(make, seed):
         world, steps = rng.randint(1, 4), rng.randint(1, 3)
         for rank in range(world):
             cursor, taken = cursor_for(make(rank, world)), 0
-            for batch in itertools.islice(cursor.open(position, Reader(AlikeRanks(rank, world), link, False)), steps):
+            for batch in itertools.islice(
+                cursor.open(position, Reader(AlikeRanks(rank, world), link.warn_once, False)), steps
+            ):
                 taken += 1
                 used.update((batch["n"] if isinstance(batch, dict) else batch).tolist() * bool(cursor.weight))
         position = cursor.position()

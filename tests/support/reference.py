@@ -16,13 +16,13 @@ def global_batches(samples, size, seed=0):
         yield from sampler
 
 
-def weights_after(steps):
+def weights_after(steps, width=256):
     """Of tests/scripts/learn.py."""
-    return weights_from(itertools.islice(global_batches(make_data(), 25), steps))
+    return weights_from(itertools.islice(global_batches(make_data(), 25), steps), width)
 
 
-def weights_from(batches):
-    (model, optimizer, scheduler), data = make_training(), make_data()
+def weights_from(batches, width=256):
+    (model, optimizer, scheduler), data = make_training(width), make_data()
     for batch in batches:
         _, inputs, targets = data[batch]
         optimizer.zero_grad()

@@ -16,7 +16,7 @@ from elasticjob.agent.network import Reachability, hold_free_port
 from elasticjob.agent.output import log
 from elasticjob.agent.supervisor import Supervisor
 from elasticjob.agent.worker_group import WorkerGroup
-from elasticjob.protocol.messages import VERSION, AgentState, Assignment, Exit, GiveUp, Hello, Phase, Resumed
+from elasticjob.protocol.messages import VERSION, AgentState, Assignment, Exit, Failure, GiveUp, Hello, Phase, Resumed
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import CONTROL_PORT, WorkerSettings
 from elasticjob.protocol.summaries import seconds_between_summaries
@@ -135,8 +135,10 @@ class ManagedHandler(RendezvousHandler):
             self._sleep()
         self._exit_if_ordered()
         grace = self._link.orders.grace_seconds if self.num_nodes_waiting() else _UNORDERED_STOP_SECONDS
+        has_exited_well = group.finished()
         self._supervisor.end_round(grace)
-        failure, resumed, steps = group.first_failure(), group.resumed(), group.steps(is_final=True)
+        failure = group.first_failure() or (self._link.state.failure if has_exited_well else None)
+        resumed, steps = group.resumed(), group.steps(is_final=True)
         self._link.report(replace(self._link.state, failure=failure, resumed=resumed, steps=steps))
         return False
 
@@ -144,15 +146,12 @@ class ManagedHandler(RendezvousHandler):
         orders, leaving = self._link.orders, self._is_asked_to_leave()
         if orders.drain or (leaving and not self._link.is_connected):  # the coordinator knows whether memory is enough
             group.drain(orders.memory_is_enough, leaving, orders.drain_seconds if orders.await_save else 0.0)
-        if group.finished():
-            if self._link.state.phase is not Phase.FINISHED:
-                self._link.send_summary(group.summary())
-            self._supervisor.report(replace(self._link.state, phase=Phase.FINISHED, trained=group.trained()))
+        failure = self._finish(group) if group.finished() else None
         resumed = group.resumed()  # read first, so that the first step is never reported before its imports
         self._supervisor.update_fork_server()
         state = replace(
             self._link.state,
-            failure=group.first_failure(),
+            failure=failure or group.first_failure(),
             unreachable=self._reachability.unreachable(assignment.round, orders.contacts),
             resumed=resumed,
             holds_work=group.holds_work(),
@@ -168,6 +167,14 @@ class ManagedHandler(RendezvousHandler):
             self._link.send_summary(group.summary())
         if orders.send_stacks != (self._link.state.stacks is not None):
             self._link.report(replace(self._link.state, stacks=group.stacks() if orders.send_stacks else None))
+
+    def _finish(self, group: WorkerGroup) -> Failure | None:
+        if self._link.state.phase is not Phase.FINISHED:
+            if failure := self._link.state.failure or self._supervisor.save_unfinished(group):
+                return failure
+            self._link.send_summary(group.summary())
+        self._supervisor.report(replace(self._link.state, phase=Phase.FINISHED, trained=group.trained()))
+        return None
 
     def _is_asked_to_leave(self) -> bool:
         """By a signal or by the coordinator. The order matters when a shell does not pass on the kubelet's SIGTERM."""

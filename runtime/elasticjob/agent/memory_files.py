@@ -11,7 +11,6 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from elasticjob.agent.output import log
 from elasticjob.checkpoint_folder import Folder, cause_of, fingerprint
 from elasticjob.protocol.messages import Kept, Save
 
@@ -27,10 +26,11 @@ def _create() -> int:
 
 
 class MemoryFiles:
-    def __init__(self, processes: int, on_change: Callable[[], None]) -> None:
+    def __init__(self, pod: str, processes: int, on_change: Callable[[], None]) -> None:
         self.kept: Kept | None = None
         self.last_save: Save | None = None
-        self._on_change = on_change
+        self.problem = ""  # why its last save failed
+        self._pod, self._on_change = pod, on_change
         self._writer: threading.Thread | None = None
         self._written: Kept | None = None
         try:
@@ -45,7 +45,14 @@ class MemoryFiles:
         return [*self._paths[:1], *self._paths[first : first + _FILES_PER_PROCESS]]
 
     def has_state(self) -> bool:
-        return self.kept is not None and os.fstat(self._descriptors[0]).st_size > 0
+        """Whether it holds a whole state, of which this pod alone can make a checkpoint."""
+        return self.kept is not None and not self.kept.is_sharded and bool(self._filled())
+
+    def has_shards(self) -> bool:
+        return self.kept is not None and self.kept.is_sharded and bool(self._filled())
+
+    def _filled(self) -> list[Path]:
+        return [path for path in map(Path, self._paths) if path.stat().st_size]
 
     def clear(self) -> None:
         self.kept = None
@@ -53,9 +60,9 @@ class MemoryFiles:
             os.ftruncate(descriptor, 0)
 
     def begin_save(self) -> None:
-        """Makes a checkpoint of the state, in the background. No process is needed for that."""
+        """Writes the state to the disk, in the background. No process is needed for that."""
         kept = self.kept
-        if kept and kept.folder and kept != self._written and self.has_state():
+        if kept and kept.folder and kept != self._written and self._filled():
             self._written, self._writer = kept, threading.Thread(target=self._save, args=[kept], daemon=True)
             self._writer.start()
 
@@ -63,19 +70,22 @@ class MemoryFiles:
         return self._writer is not None and self._writer.is_alive()
 
     def _save(self, kept: Kept) -> None:
-        folder, source = Folder(kept.folder, kept.keep), Path(self._paths[0])
-        partial = folder.partial_path(kept.step, secrets.randbits(62))
+        folder, sources = Folder(kept.folder, kept.keep), self._filled()
+        folder = folder.of_pod(self._pod) if kept.is_sharded else folder
+        partial, self.problem = folder.partial_path(kept.step, secrets.randbits(62)), ""
         try:
-            if not folder.path_of(kept.step).exists():
+            if sources and not folder.path_of(kept.step).exists():
                 partial.mkdir(parents=True)
-                written_at = source.stat().st_mtime_ns
-                copy = Path(shutil.copyfile(source, partial / kept.file))
+                written_at = [source.stat().st_mtime_ns for source in sources]
+                names = [f"{source.name}.pt" for source in sources] if kept.is_sharded else [kept.file]
+                copies = [Path(shutil.copyfile(source, partial / name)) for source, name in zip(sources, names)]
+                whole = list(filter(zipfile.is_zipfile, copies))
                 # A new round may have taken the state meanwhile.
-                if source.stat().st_mtime_ns == written_at and zipfile.is_zipfile(copy):
-                    path = folder.commit(partial, kept.step, fingerprint(partial, [copy]))
-                    self.last_save = Save(str(path), path.stat().st_mtime, kept.step)
+                if whole and written_at == [source.stat().st_mtime_ns for source in sources]:
+                    path = folder.commit(partial, kept.step, fingerprint(partial, whole))
+                    self.last_save = None if kept.is_sharded else Save(str(path), path.stat().st_mtime, kept.step)
         except OSError as error:
-            log(f"step {kept.step} could not be saved in {folder.path}: {cause_of(error)}")
+            self.problem = f"Step {kept.step} could not be saved in {kept.folder}: {cause_of(error)}"
         finally:
             shutil.rmtree(partial, ignore_errors=True)
             self._on_change()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from elasticjob.agent.output import log
 from elasticjob.agent.saves import SaveRhythm
 from elasticjob.agent.warm.manager import ForkServerManager
 from elasticjob.agent.worker_group import WorkerGroup
-from elasticjob.protocol.messages import IN_PLACE, RESTART, WARM_RESTART, AgentState, Assignment, Host, Note
+from elasticjob.protocol.messages import IN_PLACE, RESTART, WARM_RESTART, AgentState, Assignment, Failure, Host, Note
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import WorkerSettings
 from elasticjob.upstream.torchrun import TorchAgent
@@ -43,7 +44,7 @@ class Supervisor:
         self._notes: list[Note] = []
         self._could_not_prepare = False
         self._warm = ForkServerManager(agent, settings, self._add_note, wake)
-        self._memory, self._rhythm = MemoryFiles(agent.processes, wake), SaveRhythm()
+        self._memory, self._rhythm = MemoryFiles(settings.pod, agent.processes, wake), SaveRhythm()
         self._why_not_kept = self._why_restart = ""  # as the last processes have said
         self.start = ""  # how the processes entered their round
 
@@ -59,6 +60,8 @@ class Supervisor:
         group = self.group
         if self._settings.strategy == "InPlace" and group and group.trains_without_run():
             self._add_note(_NOT_IN_PLACE)
+        if self._memory.problem:
+            self._add_note(Note(Reason.CHECKPOINT_FAILED, self._memory.problem))
         saves = [(group and group.last_save()) or state.last_save, self._memory.last_save]
         state = replace(
             self._warm.describe(state),
@@ -66,10 +69,14 @@ class Supervisor:
             standing_by=group.is_standing_by() if group else self._could_not_prepare,
             last_save=max(filter(None, saves), key=lambda save: save.time, default=None),
             holds_state=self._memory.has_state(),
+            holds_shards=self._holds_shards(),
             saves_regularly=group is not None and group.saves_regularly(),
             notes=list(dict.fromkeys([*self._notes, *(group.notes() if group else [])]))[-_NOTES_KEPT:],
         )
         self._link.report(state)
+
+    def _holds_shards(self) -> bool:
+        return self._memory.has_shards() or (self.group is not None and self.group.holds_shards())
 
     def with_way_in(self, state: AgentState, group: WorkerGroup) -> AgentState:
         """Adds the fields that say where the round's processes got their state."""
@@ -92,7 +99,7 @@ class Supervisor:
             self.stop(orders.grace_seconds, time.monotonic() + orders.drain_seconds)
         elif group:
             group.send_orders(replace(group.orders, ended=ended, save=orders.save))
-        if orders.save:
+        if orders.save and self._memory.has_state():
             self._memory.begin_save()
         self.update_fork_server()
         if (
@@ -124,6 +131,19 @@ class Supervisor:
             self._warm.on_cold_start()
         return self.group
 
+    def save_unfinished(self, group: WorkerGroup) -> Failure | None:
+        """For a script that has ended well from inside its loop, so that the library has not saved its last step."""
+        unsaved = [report for report in group.reports() if report.is_unsaved]
+        if unsaved and (group.first_rank == 0 or unsaved[0].holds_shards):
+            self._note_hand_over(group)
+            self._memory.begin_save()
+            self._wait_while(self._memory.is_saving, math.inf)
+            if self._why_not_kept:
+                self._add_note(Note(Reason.NO_HAND_OVER, f"The last step is not saved, because {self._why_not_kept}"))
+        if not (unsaved and (problem := self._memory.problem)):
+            return None
+        return Failure(group.first_rank, 1, problem, time.monotonic(), reason=Reason.CHECKPOINT_DIR_UNUSABLE)
+
     def must_start_again(self) -> bool:
         """Whether a process has found that the fork server's imports do not suit it."""
         return self.group is not None and self.group.unsuited_to_preloading() is not None
@@ -141,9 +161,9 @@ class Supervisor:
         self.stop(grace_seconds, deadline)
 
     def leave(self, grace_seconds: float, save_by: float, stop_signal: signal.Signals) -> None:
-        """State that no other pod is known to hold goes to the disk, after the round has stopped waiting for us."""
+        """State that no other pod is known to hold goes to the disk. The next round waits only for shards."""
         orders = self._link.orders
-        is_needed = orders.hand_over and not orders.memory_is_enough
+        is_needed = orders.hand_over and (self._holds_shards() or not orders.memory_is_enough)
         self.stop(grace_seconds, save_by, stop_signal, hand_over=is_needed)
         if is_needed:
             self._memory.begin_save()
@@ -163,9 +183,8 @@ class Supervisor:
             group.send_orders(replace(group.orders, ended=group.round, save=True))
             self._wait_while(group.is_saving, save_by)
         if unsuited := group.unsuited_to_preloading():
-            self._link.report(
-                replace(self._link.state, ended=group.round)
-            )  # ends the round before its peers see an error
+            # This ends the round before its peers see an error.
+            self._link.report(replace(self._link.state, ended=group.round))
             if unsuited.unused_modules:
                 self._warm.leave_out(unsuited.unused_modules, unsuited.why_not_warm)
             else:

@@ -70,7 +70,7 @@ class WorkerGroup:
         return process.child
 
     def assign(self, assignment: Assignment) -> None:
-        self.round, self._steps = assignment.round, None
+        self.round, self.first_rank, self._steps = assignment.round, assignment.first_rank, None
         self._checked_at = -math.inf
         for local_rank, process in enumerate(self._processes):
             process.enter(assignment.round, assignment.first_rank + local_rank)
@@ -118,7 +118,16 @@ class WorkerGroup:
         return any(state.paused and state.round == self.round for state in self._libraries())
 
     def can_drain(self) -> bool:
-        return self._save_watcher() is not None or any(state.training or state.saving for state in self._libraries())
+        is_busy = any(state.training or state.saving for state in self._libraries())
+        return is_busy or self._has_shards_to_load() or self._save_watcher() is not None
+
+    def holds_shards(self) -> bool:
+        return any(state.holds_shards for state in self.reports())
+
+    def _has_shards_to_load(self) -> bool:
+        """A round that has not begun to train cannot give the shards of a leaving pod to the others."""
+        has_begun = any(state.holds_shards or state.paused or state.training for state in self.reports())
+        return self._memory.has_shards() and not has_begun and not self.has_lost_a_process()
 
     def drain(self, memory_is_enough: bool, leaving: bool, seconds_for_a_save: float) -> None:
         self.send_orders(replace(self.orders, drain=True, memory_is_enough=memory_is_enough, leaving=leaving))
@@ -146,6 +155,8 @@ class WorkerGroup:
 
     def holds_work(self) -> bool:
         """Whether a stop would lose work. Processes that resize in place can finish their save in the next round."""
+        if self._has_shards_to_load():
+            return True
         if saves := self._save_watcher():
             return bool(self._libraries()) and not saves.is_quiet
         return any(

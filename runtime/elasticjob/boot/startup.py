@@ -64,7 +64,7 @@ def _start_training_process(agent: int | None) -> None:
     after_import("deepspeed.runtime.engine", _late("upstream.deepspeed", "convert_on_load"))
     if "ELASTICJOB_ATTACH" in os.environ:
         for module in _TRAINER_MODULES:
-            after_import(module, _late("training.frameworks.from_manifest", "attach_to_each"))
+            after_import(module, _late("training.run", "attach_to_each"))
     preloaded = None
     if agent is not None:
         import_module("elasticjob.boot.training_process")  # once for all forks: the zip holds no bytecode

@@ -61,6 +61,13 @@ class Host:
 
 
 @dataclass(frozen=True)
+class Save:
+    path: str
+    time: float  # on the writer's wall clock
+    step: Optional[int] = None
+
+
+@dataclass(frozen=True)
 class Assignment:
     """One pod's place in one round: all that it needs to start its processes."""
 
@@ -77,6 +84,9 @@ class Assignment:
     cold: bool = False  # the last round's warm start has failed
     keeps_memory: bool = False  # the state that its processes have left in memory may be used
     in_place: bool = False  # some members go on in place, so new processes must join them in that way
+    reached: int = 0  # the highest step that the job is known to have taken
+    last_save: Optional[Save] = None
+    follows_script_error: bool = False  # that is what ended the last round
 
 
 @dataclass(frozen=True)
@@ -117,13 +127,6 @@ class GiveUp:
     pod: str
     reason: str
     message: str
-
-
-@dataclass(frozen=True)
-class Save:
-    path: str
-    time: float  # on the writer's wall clock
-    step: Optional[int] = None
 
 
 @dataclass(frozen=True)
@@ -190,6 +193,7 @@ class AgentState:
     wants_imports: bool = False
     why_cold: str = ""  # then the whole job gives up warm starts
     holds_state: bool = False  # in memory, with no process
+    holds_shards: bool = False  # perhaps the only copy of some, which it puts on the disk if it leaves
     saves_regularly: bool = False  # a script without the library, whose next save can be foreseen
     is_terminating: bool = False  # it has had the kubelet's signal
     assignment: Optional[Assignment] = None  # its last assignment; the fields below are about that round
@@ -286,6 +290,7 @@ class Intent:
     list_hosts: bool = False
     retry_cold: bool = False  # retry cold after a warm start fails before its first step
     saved_step: int = 0  # how far the job had got, while it does not train
+    last_save: Optional[Save] = None  # likewise, its last checkpoint
 
     @property
     def fixed(self) -> int:
@@ -401,6 +406,7 @@ class Kept:
     folder: str = ""  # empty if it cannot become a checkpoint
     file: str = ""
     keep: int = 1
+    is_sharded: bool = False
 
 
 @dataclass(frozen=True)
@@ -412,6 +418,8 @@ class TrainerState:
     last_save: Optional[Save] = None
     notes: list[Note] = field(default_factory=list)
     can_hand_over: bool = False  # it holds state, and has not yet answered an order to hand that over
+    holds_shards: bool = False
+    is_unsaved: bool = False  # it has a folder, and its loop has not ended with a save there
     kept: Optional[Kept] = None
     why_not_kept: str = ""
     why_restart: str = ""  # why it cannot resize in place

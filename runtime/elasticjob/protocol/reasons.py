@@ -74,6 +74,14 @@ class Reason(str, Enum):
         "release of ElasticJob wrote it.",
         "Nothing was changed on disk. Use another checkpointDir, or the script and release that wrote this one.",
         pattern=r"CheckpointError: .*(is from another model|has format)")
+    CHECKPOINT_LOST = "CheckpointLost", Entry(
+        Topic.FAULT, "The job has had a checkpoint, but its folder is now empty or holds only damaged ones. "
+        "ElasticJob does not start such a job again from step 0.",
+        "Restore the folder or its volume, and then retry the job.",
+        "To start from step 0, move any damaged checkpoints away, delete the job, and apply it again.", fatal=True)
+    LOOP_VARIABLE_UNSET = "LoopVariableUnset", Entry(
+        Topic.FAULT, "The job resumed at the end of a loop, and the script then used a variable that the loop sets.",
+        "Keep that value in a dict, and name the dict in the Run's `extra`.")
     TORN_CHECKPOINT = "TornCheckpoint", Entry(
         Topic.FAULT, "The script loaded a damaged file. Several ranks wrote it at once, or a save was interrupted.",
         "Delete the damaged file. Save from rank 0 only, to a temporary name, and then rename the file.",
@@ -373,6 +381,12 @@ class Reason(str, Enum):
         "Check that the volume under checkpointDir has room, and that the pods may write to it.")
     CHECKPOINT_DAMAGED = "CheckpointDamaged", Entry(
         Topic.WARNING, "The library renamed a damaged checkpoint, and used the one before it.")
+    STARTED_OVER = "StartedOver", Entry(
+        Topic.WARNING, "The job's state was lost before the library had saved a checkpoint, as when all pods are lost.",
+        "Look for an earlier CheckpointFailed Event. Otherwise, decrease `save_every`.")
+    UNSUPPORTED_LIBRARY = "UnsupportedLibrary", Entry(
+        Topic.WARNING, "A library in the image is not as ElasticJob expects it. The message says what is turned off.",
+        "Use a release in the range that the message names, or upgrade ElasticJob.")
     NO_CHECKPOINT_DIR = "NoCheckpointDir", Entry(
         Topic.WARNING, "The script uses the library, but has no place to save.", "Set checkpointDir.")
     NOTHING_TRAINED = "NothingTrained", Entry(

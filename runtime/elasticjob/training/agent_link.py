@@ -12,14 +12,24 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from elasticjob.protocol import channel, wire
 from elasticjob.protocol.messages import Note, Save, TrainerOrders, TrainerState
 from elasticjob.protocol.reasons import Reason
 
+if TYPE_CHECKING:
+    from typing_extensions import ParamSpec
+
+    Fields = ParamSpec("Fields")
+
 _NOTES_KEPT = 4
 _ORDER_SECONDS = 2.0
+
+
+def _with_fields_of(message: Callable[Fields, object], report: Callable[..., None]) -> Callable[Fields, None]:
+    """So that mypy checks the names and types that a caller reports."""
+    return report
 
 
 class AgentLink:
@@ -27,7 +37,9 @@ class AgentLink:
         self.orders = nothing_yet = TrainerOrders()
         self.state = TrainerState()
         self.on_orders: Callable[[TrainerOrders], None] = lambda orders: None  # called on the link's own thread
+        self.report = _with_fields_of(TrainerState, self._report)
         self.is_managed = descriptor is not None
+        self.is_save_scheduled = self._is_writing = False
         self._said: set[str] = set()
         self._changed = threading.Condition()
         self._socket = None if descriptor is None else socket.socket(fileno=descriptor)
@@ -37,7 +49,7 @@ class AgentLink:
             self._socket.sendall(wire.encode(self.state))
             self.wait_for(lambda: self.orders is not nothing_yet)
 
-    def report(self, **changes: Any) -> None:
+    def _report(self, **changes: Any) -> None:
         with self._changed:
             state = dataclasses.replace(self.state, **changes)
             if state != self.state and self._socket:
@@ -69,8 +81,29 @@ class AgentLink:
         with self._changed:
             self._changed.notify_all()
 
-    def enter_loop(self) -> None:
-        self.report(training=True, round=self.orders.assignment.round if self.orders.assignment else 0)
+    @property
+    def round(self) -> int:
+        return self.orders.assignment.round if self.orders.assignment else 0
+
+    @property
+    def follows_script_error(self) -> bool:
+        return self.orders.assignment is not None and self.orders.assignment.follows_script_error
+
+    def enter_round_in_place(self, number: int) -> None:
+        with self._changed:
+            self.report(stepped=False, paused=False, failure=None, handed_over=False, fallback="", round=number)
+            self.report(in_place=True, waiting_after=None)
+
+    def schedule_save(self, is_scheduled: bool) -> None:
+        """The agent does not stop a process whose save is scheduled, or is being written."""
+        with self._changed:
+            self.is_save_scheduled = is_scheduled
+            self.report(saving=is_scheduled or self._is_writing)
+
+    def report_writing(self, is_writing: bool) -> None:
+        with self._changed:
+            self._is_writing = is_writing
+            self.report(saving=is_writing or self.is_save_scheduled)
 
     def must_save_to_drain(self) -> bool:
         """Call it once the ranks have agreed to drain. The order may reach this one a moment after the others."""

@@ -1,24 +1,24 @@
-"""A training run that resumes, saves, drains and resizes."""
+"""The public names: `Run` for a loop of the script's own, and `attach` for a framework's."""
 
 from __future__ import annotations
 
-import functools
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
 
-from elasticjob.checkpoint_folder import Folder
-from elasticjob.training.checkpoint import resuming
-from elasticjob.training.data.sampler import Sampler
+from elasticjob.protocol.settings import variable
+from elasticjob.training.adapters import framework, huggingface, lightning
+from elasticjob.training.adapters.steps import Step, StepLoop
+from elasticjob.training.adapters.track import Tracked, Tracker
 from elasticjob.training.session import Session
-from elasticjob.training.step import Step
-from elasticjob.training.steps import StepLoop
-from elasticjob.training.tracking import Tracked, Tracker
+from elasticjob.upstream.lightning import PACKAGES
+from elasticjob.upstream.patches import around_each_call
 
 Item = TypeVar("Item")
+Loop = TypeVar("Loop", Tracker, StepLoop)
 
 
 class _Unset(int):
@@ -26,6 +26,10 @@ class _Unset(int):
 
 
 _EVERY_100_STEPS = _Unset(100)
+
+
+def _job_folder() -> str | None:
+    return os.environ.get(variable("checkpoint_dir"))
 
 
 class Run:
@@ -42,14 +46,16 @@ class Run:
         """`extra` names more state: dicts, and objects with `state_dict`. `checkpoint_dir` defaults to the job's."""
         if save_every is not None and save_every < 1:
             raise ValueError(f"save_every must be a number of steps or None, not {save_every}")
-        path = checkpoint_dir or resuming.job_checkpoint_dir()
-        self._session = Session(model, optimizer, extra or {}, Folder(path, keep) if path else None)
-        self._save_every = save_every
+        self._session = Session(optimizer.param_groups[0]["params"][0].device, checkpoint_dir or _job_folder(), keep)
+        self._session.keep(model, optimizer, extra or {})
+        self._session.check_loadable()
+        self._model, self._save_every = model, save_every
+        self._loop: Tracker | StepLoop | None = None
 
     @property
     def step(self) -> int:
         """How many steps have been taken, by this process or before it."""
-        return self._session.state.step
+        return self._session.step
 
     @property
     def rank(self) -> int:
@@ -62,34 +68,64 @@ class Run:
 
     def track(self, items: Iterable[Item]) -> Tracked[Item]:
         """The same items, from wherever the run has got to. Put it around a range or a DataLoader; it can be nested."""
-        return Tracked(self._tracker, items)
+        return Tracked(self._loop_of(Tracker), items)
 
     def steps(self, loader: Iterable[Any], *, until: int | None = None, epochs: int | None = None) -> Iterator[Step]:
         """The steps up to number `until`, or to the end of so many epochs, from wherever the run has got to.
 
         `loader` is a DataLoader whose batch_sampler is a Sampler, or just a Sampler.
         """
-        sampler = loader if isinstance(loader, Sampler) else getattr(loader, "batch_sampler", None)
-        if not isinstance(sampler, Sampler):
-            raise TypeError("run.steps needs DataLoader(dataset, batch_sampler=elasticjob.Sampler(...))")
-        last_step, last_epoch = (math.inf if limit is None else limit for limit in (until, epochs))
-        return self._step_loop.run(loader, sampler, last_step, last_epoch)
+        return self._loop_of(StepLoop).steps(loader, until, epochs)
 
     def save(self) -> None:
         """Begins a save of the last step. Call it on every rank, after the optimizer has stepped."""
         self._session.save()
 
-    @functools.cached_property
-    def _tracker(self) -> Tracker:
-        self._refuse_both("_step_loop")
-        by_time = self._save_every is _EVERY_100_STEPS  # such a script has its own checkpoints as well
-        return Tracker(self._session, None if by_time else self._save_every, by_time)
-
-    @functools.cached_property
-    def _step_loop(self) -> StepLoop:
-        self._refuse_both("_tracker")
-        return StepLoop(self._session, self._save_every)
-
-    def _refuse_both(self, other: str) -> None:
-        if other in vars(self):
+    def _loop_of(self, kind: type[Loop]) -> Loop:
+        if self._loop is None:
+            self._loop = loop = kind(self._session, self._model)
+            # A script with `track` has checkpoints of its own as well, so by default ours are rarer.
+            is_by_time = kind is Tracker and self._save_every is _EVERY_100_STEPS
+            loop.save_steps, loop.save_seconds = (None, 120.0) if is_by_time else (self._save_every, loop.save_seconds)
+        if not isinstance(self._loop, kind):
             raise RuntimeError("use either run.track or run.steps with one Run, but not both")
+        return self._loop
+
+
+def attach(
+    trainer: Any,
+    global_batch: int,
+    *,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
+    save_every: int | None = 100,
+    keep: int = 3,
+) -> None:
+    """Makes a Hugging Face or Lightning Trainer elastic. The last three arguments apply only to Lightning."""
+    _attach(trainer, framework.Settings(global_batch, 1, checkpoint_dir or _job_folder(), save_every, keep))
+
+
+def _attach(trainer: Any, settings: framework.Settings) -> None:
+    packages = [
+        kind.__module__.partition(".trainer")[0] for kind in type(trainer).__mro__ if kind.__name__ == "Trainer"
+    ]
+    if "transformers" in packages:
+        framework.attach(huggingface.TrainerAdapter, trainer, settings)
+    elif {*packages} & {*PACKAGES}:
+        framework.attach(lightning.LightningAdapter, trainer, settings)
+    else:
+        raise TypeError(f"elasticjob.attach needs a Hugging Face or Lightning Trainer, not {type(trainer).__name__}")
+
+
+def attach_to_each(module: ModuleType) -> None:
+    """For `resize.attach`: attaches to each Trainer of that module as it is made."""
+
+    def make_and_attach(make: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        number, _, in_pods = os.environ[variable("attach")].partition(" ")
+        if module.__name__.startswith(PACKAGES):  # left to choose, Lightning would train alone in a pod with one device
+            ours = {"strategy": "ddp", "devices": int(os.environ.get("LOCAL_WORLD_SIZE", 1))}
+            kwargs.update({name: value for name, value in ours.items() if kwargs.get(name, "auto") == "auto"})
+        make(trainer, *args, **kwargs)
+        global_batch, pods = (None, int(number)) if in_pods else (int(number), 1)
+        _attach(trainer, framework.Settings(global_batch, pods, _job_folder()))
+
+    around_each_call(module.Trainer, "__init__", make_and_attach)

@@ -1,62 +1,116 @@
-"""What both kinds of loop need: a group whose ranks hold the same state, checkpoints, and a way into the next round."""
+"""One training: the only code that votes, drains, saves and restores it, and that reports its steps.
+
+An adapter calls `resume` once. In each step it calls `before_update`, `after_update`, `mark` and `end_step`, and at
+last `finish`. What is due after a step's update, such as an evaluation, is its tail. A mark says how much is done.
+"""
 
 from __future__ import annotations
 
+import math
+import os
+import threading
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from elasticjob.checkpoint_folder import Folder
-from elasticjob.probe import rank_reads
-from elasticjob.probe.step_counter import counter
+from elasticjob.probe.schedule import schedule
+from elasticjob.probe.step_counter import count_in_state, counter
 from elasticjob.protocol.messages import Kept
+from elasticjob.protocol.reasons import Reason
+from elasticjob.training import gpu, script
 from elasticjob.training.agent_link import agent_link
-from elasticjob.training.checkpoint.finite import has_finite_weights, say_not_saved
-from elasticjob.training.checkpoint.saver import Saver
-from elasticjob.training.checkpoint.state import STATE_FILE, State, Tree, check_loadable
-from elasticjob.training.groups import transfer
-from elasticjob.training.groups.membership import Membership
-from elasticjob.training.groups.process_group import GroupBroke, ProcessGroup, default_group
-from elasticjob.training.hand_over import files, sharded
-from elasticjob.training.hand_over.writer import Writer
-from elasticjob.training.restoring import Restorer
-from elasticjob.training.snapshot import Snapshots
-from elasticjob.training.step import Wrapping
+from elasticjob.training.group import gradients
+from elasticjob.training.group.in_place.membership import Membership, first_group
+from elasticjob.training.group.process_group import GroupBroke, ProcessGroup
+from elasticjob.training.group.votes import Votes
+from elasticjob.training.state import finding, generators
+from elasticjob.training.state.objects import MAIN, Objects, Progress
+from elasticjob.training.state.snapshot import freeze, thaw
+from elasticjob.training.state.tree import NotHandedOver, check_loadable, without_unloadable_settings
+from elasticjob.training.state.tree import Tree as Tree
+from elasticjob.training.state.updates import Updates
+from elasticjob.training.stores import peers
+from elasticjob.training.stores.choice import Stores
+from elasticjob.training.stores.folder import STATE_FILE
+
+_FINAL = " final"  # added to a stop once the script has gone on to another training
 
 
-def real_optimizer(optimizer: Any) -> torch.optim.Optimizer:
-    """accelerate's wrapper runs no hooks of its own."""
-    inner = vars(optimizer).get("optimizer")
-    return inner if isinstance(inner, torch.optim.Optimizer) else optimizer
+class Adapter:
+    in_place = ""  # "ddp" or "summed", if its loop can go on in another process group with such gradients
+    file = STATE_FILE
+    save_steps: int | None = None
+    save_seconds = math.inf
+    has_own_checkpoints = False  # then the script may have resumed by itself already
+    has_trainer_checkpoints = False  # Hugging Face's Trainer saves in the same folder
+
+    def check(self) -> None:
+        """Raises for what it does not understand."""
+
+    def mark(self) -> Tree:
+        """Where the loop is, and any other small state of its own."""
+        return {}
+
+    def capture(self, tree: Tree) -> Tree:
+        """The state as it is stored. The first of the tree's `ranks` is the mark that it belongs to."""
+        return tree
+
+    def restore(self, tree: Tree) -> None:
+        """Gets what `capture` returned, or else the path of an `own_checkpoint` that its framework has to load."""
+
+    def is_past(self, tree: Tree) -> bool:
+        """Whether the script has itself resumed from a later point than this checkpoint."""
+        return False
+
+    def write(self, path: Path) -> None:
+        """Saves a state that only its framework can reach. It is called on every rank."""
+        raise NotImplementedError
+
+
+def warn(reason: Reason, message: str) -> None:
+    agent_link().warn_once(reason, message)
 
 
 class Session:
-    def __init__(
-        self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, extra: Mapping[str, Any], folder: Folder | None
-    ) -> None:
-        self.state = state = State(model, real_optimizer(optimizer), extra)
-        self.wrapping = Wrapping(model)
-        self.link = agent_link()
-        self.device = state.device
-        self.restorer = Restorer(state, self.link, folder, self.device, self.wrapping.is_sharded)
-        self.membership: Membership | None = None
-        self.must_pause = self.is_broken = self.has_left_loop = False
-        self.saved_at = time.monotonic()
-        self.saver = Saver(folder, self.link) if folder else None
-        self._folder = folder
+    def __init__(self, device: torch.device, folder: str | os.PathLike[str] | None, keep: int = 3) -> None:
+        self.own: Tree = {}  # this rank's mark in the restored state, or the nearest that there is
+        self.is_exact = False  # whether this rank draws the same random numbers as the one that `own` is from
+        self.is_in_step = False  # a step is counted, and has no mark yet
+        self.has_stopped = False  # the script has left its loop early at the restored step, and must not train on
+        self.job = script.identity()
+        self._link, self._device, self._adapter, self._progress = agent_link(), device, Adapter(), Progress()
+        self._number, self._folder = script.next_training(Folder(folder, keep) if folder else None)
         self._group: ProcessGroup | None = None
-        self._copies: sharded.Copies | None = None
-        check_loadable(state.tree())
-        if self.wrapping.is_sharded:
-            state.fix_sharded_weights()
-        self.snapshots = Snapshots(state)
-        paths = self.link.orders.memory
-        self.writer = Writer(self.link, self.device, paths[self.wrapping.is_sharded] if paths else "", self._capture)
+        self._membership: Membership | None = None
+        self._seeding: generators.Seeding | None = None
+        self._restored: Tree | None = None  # until there are objects to load it into
+        self._votes, self._handing_over = Votes(), threading.Lock()
+        self._has_state = self._is_checked = self._is_complete = self._is_after_loop = False
+        self._must_pause = self._is_broken = self._skips_update = self._is_summed = False
+        self._saved_step, self._saved_at = 0, time.monotonic()
+        self.keep(torch.nn.Module(), None, {})
+
+    def keep(self, model: torch.nn.Module, optimizer: Any, extra: Mapping[str, Any], finds_more: bool = False) -> None:
+        """Names what training changes. Without an optimizer, only a framework itself can save and load that."""
+        self.objects = Objects(model, optimizer, extra, self._progress)
+        if finds_more and (found := finding.left_out(self.objects)):
+            self.objects = Objects(model, optimizer, {**extra, **found}, self._progress)
+        self._updates = Updates(self.objects, self._device)
 
     @property
-    def has_joined(self) -> bool:
+    def step(self) -> int:
+        return self._progress.step
+
+    @property
+    def folder(self) -> Path | None:
+        return self._folder.path if self._folder else None
+
+    @property
+    def has_resumed(self) -> bool:
         return self._group is not None
 
     @property
@@ -67,165 +121,378 @@ class Session:
 
     # Entering a round
 
-    def begin(self, membership: Membership | None, group: ProcessGroup | None = None, why_restart: str = "") -> None:
-        """Without a group, it takes the default one, or with a membership the next round's."""
-        rank_reads.stop()
-        self.membership = membership
-        self.link.report(why_restart=why_restart)
-        self._group = group or (None if membership else default_group(self.device))
+    def resume(self, adapter: Adapter, saves_itself: bool = False) -> None:
+        """Joins the round, and finds the newest state. If nothing is kept yet, `begin` must follow `keep`."""
+        adapter.check()
+        self._adapter, link = adapter, self._link
+        script.begin(self)
+        own_write = adapter.write if saves_itself else None
+        self._stores = Stores(
+            link, self._number, self._folder, adapter.file, adapter.has_trainer_checkpoints, own_write
+        )
+        self._stores.open_memory(self.objects, self._device)
+        self._membership, self._group = first_group(link, adapter.in_place, self.objects, self._device)
         if self._group:
             self._restore()
-        self.join()
+        if self.objects.optimizers:
+            self._join()
 
-    def join(self) -> None:
+    def begin(self, step: int) -> None:
+        """For a framework, once it has made its objects and knows its step."""
+        self._progress.step = step
+        self._take_up()
+        self.mark()
+        self._join()
+        self.enter_loop()
+
+    def _join(self) -> None:
         """Returns once there is a group whose ranks all hold the same state."""
-        while self.membership and (self._group is None or self.must_pause or self.is_broken):
-            self.must_pause = self.is_broken = False
+        link = self._link
+        while self._membership and (self._group is None or self._must_pause or self._is_broken):
+            self._must_pause = self._is_broken = False
             try:
-                self._group = self.membership.next_group(self._save_here)
+                self._group = self._membership.next_group(self._save_alone)
             except GroupBroke as error:
-                self.on_group_broke(error)
-                continue
-            self._restore()
-        if self.saver and self.saver.is_scheduled:
-            if self.saver.is_busy:
-                self.saver.cancel()  # the save that is running is recent enough
+                self._on_group_broke(error)
             else:
-                self._save_here()
-        counter.begin_after(self.state.step)
-        if self.wrapping.is_sharded:
-            self._copies = sharded.Copies(self.link, self.group)
-        self.link.report(training=True, in_place=self.membership is not None)
-        if not self.membership:
-            self.link.enter_loop()
+                self._restore()
+        if self._membership:
+            self._membership.follow()
+        if link.is_save_scheduled:  # a save that is running is recent enough
+            link.schedule_save(False) if self._stores.is_saving else self._save_alone()
+        self._skips_update, self._votes = False, Votes()
+        counter.begin_after(self.step)
+        self._arm()
+
+    def _arm(self) -> None:
+        can_hand_over = self._stores.memory is not None and not self._updates.is_closed
+        self._link.report(can_hand_over=can_hand_over, holds_shards=can_hand_over and self.objects.is_sharded)
+        self._link.wake()
 
     def _restore(self) -> None:
+        adapter, objects = self._adapter, self.objects
+        if adapter.has_own_checkpoints and not self._has_state:
+            self._progress.step = count_in_state(objects.optimizers[MAIN])
         try:
-            self.restorer.bring_level(self.group, self.membership is not None, self._changing_state)
+            is_past = adapter.is_past if adapter.has_own_checkpoints else None
+            self._restored = self._stores.newest(self.group, objects, self._has_state, is_past)
+            if self._restored:
+                adapter.restore(self._restored)
+            if objects.optimizers:
+                self._take_up()
         except GroupBroke as error:
-            self.on_group_broke(error)
+            self._on_group_broke(error)
 
-    def _changing_state(self, change: Callable[[], None]) -> None:
-        self.writer.begin_update()
-        change()
-        with self.writer.ending_step():
-            self.snapshots.take()
-        self.writer.arm()
+    def _take_up(self) -> None:
+        (tree, self._restored), group, progress = (self._restored, None), self.group, self._progress
+        self._updates.begin()
+        if tree and "optimizer_type" in tree:  # any other is loaded by its framework
+            self.objects.check(tree, "the newest state")
+            self.objects.restore(tree)
+        if tree:
+            progress.restore(tree)
+        with self._updates.marking():
+            self._updates.snapshot.take()
+        self._has_state, self._is_checked = True, self._is_checked or progress.step > 0
+        self._saved_step = max(self._saved_step, self._stores.step_read)
+        self._seeding = self._seeding or generators.Seeding()
+        self._seeding.compare(group.gather)
+        self._is_complete = len(progress.ranks) == progress.world_size == group.world_size
+        self.own = progress.ranks[group.rank * self._is_complete] if progress.ranks else {}
+        self.is_exact = self._is_complete or "torch" in self._seeding.alike
+        # A script may leave its loop in order to fail, and must not succeed when it is started again.
+        stops = [self.job + _FINAL] + [self.job] * (not self._link.follows_script_error)
+        self.has_stopped = bool(self.job) and group.is_true_on_any(progress.stopped_in in stops)
+        self.restore_generators()
+        self._stores.release_memory(group)
 
-    # Steps
+    def restore_generators(self) -> None:
+        if self.own and self._is_complete:
+            generators.restore(self.own["random"])
+        elif self.own and self._seeding:
+            self._seeding.continue_from(self.own["random"], self.step)
 
-    def mark(self, own: Tree, ends_step: bool) -> None:
-        """Makes the present state the one that a hand-over takes. `own` is this rank's part of `State.ranks`."""
-        state = self.state
+    def put_back(self) -> None:
+        """Returns to the restored state, after code that had run before that state was marked has run again."""
+        self._updates.undo()
+        self.restore_generators()
+
+    def enter_loop(self, why_not_in_place: str = "") -> None:
+        self._is_after_loop = False
+        if self._membership and why_not_in_place:
+            self._link.report(why_restart=self._link.state.why_restart or why_not_in_place)
+        is_in_place = self._membership is not None and not self._link.state.why_restart
+        self._link.report(training=True, in_place=is_in_place, is_unsaved=self._folder is not None)
+
+    def leave_loop(self) -> None:
+        self._is_after_loop = True
+        self._link.report(training=False, in_place=False)
+
+    @property
+    def is_in_place(self) -> bool:
+        return self._membership is not None
+
+    def foresee(self, last_step: float) -> None:
+        schedule.last_step = last_step
+
+    def explain_unset_variables(self) -> None:
+        """For a loop that resumes at its end, and so runs no turn."""
+        step = self.step
+        script.explain_unset_variables(lambda: self.step == step)
+
+    # A step
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a peer was lost in this step. Only a process that resizes in place goes on after that."""
+        return self._is_broken or self._skips_update or bool(self._membership and self._membership.gradient_error)
+
+    @property
+    def has_updated(self) -> bool:
+        """Whether any optimizer has stepped since the last mark."""
+        return self._updates.has_begun
+
+    def sum_gradients(self, own_loss: torch.Tensor | float) -> float | None:
+        """Adds up the losses, and the gradients unless DDP or FSDP2 has. Returns None if a peer was lost."""
+        objects = self.objects
+        parameters = [] if objects.ddp or objects.is_sharded else objects.parameters()
         try:
-            if self.group.is_in_doubt():
+            self._begin_vote()
+            schedule.loss = loss = gradients.all_reduce(self.group, parameters, own_loss, self._device)
+        except GroupBroke as error:
+            self._on_group_broke(error)
+            return None
+        self._is_summed = True
+        return loss
+
+    def before_update(self, optimizer: object, has_closure: bool = False) -> None:
+        name = next((name for name, each in self.objects.optimizers.items() if each is optimizer), MAIN)
+        if not self._is_summed:
+            try:
                 self.group.confirm()
+                if name == MAIN and not self.has_failed:
+                    self._begin_vote()
+            except GroupBroke as error:
+                self._on_group_broke(error)
+        if self.has_failed:
+            self._skips_update = True
+            self.objects.clear_gradients()  # so the optimizer changes nothing
+        if has_closure or not self._skips_update:  # a closure makes its own gradients
+            self._updates.begin(name, has_closure)
+
+    def _begin_vote(self) -> None:
+        """The vote travels while the optimizer works. Shards have to move together, so there every rank waits first."""
+        is_save_due = time.monotonic() > self._saved_at + self._adapter.save_seconds
+        self._votes.begin(self.group, self._link.orders.drain, self._stores.is_copy_due(), is_save_due)
+        if self.objects.is_sharded:
+            gpu.wait(self._device)
+            self._votes.wait()
+
+    def after_update(self, ends_step: bool, has_closure: bool = False) -> None:
+        if has_closure:
+            self.group.confirm()
+            if self.has_failed:
+                self._skips_update = True
+                self._updates.undo()
+        if not self._skips_update:
+            if ends_step:
+                self.count_step()
+            self._updates.end()
+
+    def count_step(self) -> None:
+        progress, self.is_in_step = self._progress, True
+        progress.step, progress.marks, progress.ranks = progress.step + 1, 0, [self._own_mark()]
+        counter.reach(progress.step)
+        if not self._link.state.stepped:
+            self._link.report(stepped=True)
+
+    def _own_mark(self) -> Tree:
+        return {"random": generators.capture(), **thaw(freeze(self._adapter.mark()))}
+
+    def mark(self, together: bool = False, has_rest: bool = False) -> None:
+        """Makes the present state the one that a new round takes. With `has_rest`, a better mark follows at once.
+
+        With `together`, no rank marks a tail as done before rank 0 has done it. That rank often works alone there.
+        """
+        group, progress = self.group, self._progress
+        is_first = group.rank == 0 and not self.objects.is_sharded
+        try:
+            if group.is_in_doubt():
+                group.confirm()
         except GroupBroke as error:
-            self.on_group_broke(error)
-        with self.writer.ending_step():
-            state.ranks, state.world_size = [own], self.group.world_size
-            state.marks = 0 if ends_step else state.marks + 1
-            self.snapshots.take(ends_step)
+            self._on_group_broke(error)
+        if together and not is_first and not self._meet():
+            return
+        with self._updates.marking(has_rest):
+            progress.ranks, progress.world_size, progress.stopped_in = [self._own_mark()], group.world_size, ""
+            progress.marks = 0 if self.is_in_step else progress.marks + 1
+            self._updates.snapshot.take(ends_step=self.is_in_step)
+        self.is_in_step = False
+        if together and is_first:
+            self._meet()
 
-    def report_step(self) -> None:
-        counter.reach(self.state.step)
-        if not self.link.state.stepped:
-            self.link.report(stepped=True)
+    def _meet(self) -> bool:
+        try:
+            self.group.barrier()
+        except GroupBroke as error:
+            self._on_group_broke(error)
+        return not self._is_broken
 
-    def is_copy_due(self) -> bool:
-        return self._copies is not None and self._copies.is_due()
+    def end_step(self, is_last: bool = False) -> None:
+        """Does what the ranks have voted for. It does not return if the process has to stop."""
+        objects, every = self.objects, self._adapter.save_steps
+        may_skip = bool(objects.ddp or self._is_summed) and not objects.is_sharded
+        self._is_summed = False
+        if not self._is_checked:
+            self.check_loadable()
+        try:
+            self._begin_vote()
+            drain, copy, save = self._votes.result(may_skip)
+            if copy:
+                self._stores.copy_shards(objects.tree(), self.group)
+            if drain and not is_last:
+                self._pause()
+            elif (save or (every and self.step % every == 0)) and self._folder:
+                # On a slow disk, a save that only rank 0 writes is skipped, so as not to delay steps.
+                is_busy = self._stores.is_saving and not self._is_saved_together
+                if not self.group.is_true_on_any(is_busy):
+                    self.save(of_all_ranks=True)
+        except GroupBroke as error:
+            self._on_group_broke(error)
 
-    def copy_shards(self) -> None:
-        assert self._copies is not None
-        self._copies.make(sharded.to_record(self.state.tree(), self.group.world_size))
+    def check_loadable(self) -> None:
+        """Fails at the start if the state could not be loaded, rather than after a week of training."""
+        self._is_checked = self.has_resumed
+        check_loadable(self._capture())
 
     # Leaving a round
 
-    def on_group_broke(self, error: GroupBroke) -> None:
-        assert self.membership is not None
-        self.is_broken = True
+    def _on_group_broke(self, error: GroupBroke) -> None:
+        assert self._membership is not None
+        self._is_broken = True
         self._schedule_save()
-        self.membership.report_break(error)
+        self._membership.report_break(error)
 
-    def pause(self) -> None:
-        """Call it on every rank, at the step that they have agreed on. It returns only to resize in place."""
-        if self.membership and self.link.state.in_place:
-            self.must_pause = True
+    def _pause(self) -> None:
+        link, group, stores = self._link, self.group, self._stores
+        if self._membership and link.state.in_place:
+            self._must_pause = True
             self._schedule_save()
-            self.link.report(paused=True)
+            link.report(paused=True)
             return
-        size = files.size_of(self._record())
-        must_save = self.link.must_save_to_drain() or files.why_no_room(size * (4 if self._copies else 1))
-        if self.group.is_true_on_any(must_save):
+        must_save = link.must_save_to_drain() or stores.why_no_room(self.objects, group)
+        if group.is_true_on_any(must_save) and self._folder:
             self.save(of_all_ranks=True)
-        elif self._copies:
-            self._copies.take_from_leavers(self._record())
-        self.wait_until_stopped()
+        elif self.objects.is_sharded:
+            stores.take_from_leavers(self.objects.tree(), group, link.orders.leaving)
+        if self.objects.is_sharded and link.orders.leaving and stores.memory:
+            stores.memory.clear()
+            link.report(can_hand_over=False, holds_shards=False)
+        self._wait_until_stopped()
 
-    def wait_until_stopped(self) -> NoReturn:
-        if self.saver:
-            self.saver.cancel()
-            self.saver.wait()
-        self.link.pause_until_stopped()
+    def _wait_until_stopped(self) -> None:
+        self._link.schedule_save(False)
+        self._stores.wait()
+        self._link.pause_until_stopped()
 
-    def _record(self) -> Tree:
-        tree = self.state.tree()
-        return sharded.to_record(tree, self.group.world_size) if self._copies else tree
+    @property
+    def must_rejoin(self) -> bool:
+        return self._must_pause or self.has_failed
 
-    def _capture(self, has_updated: bool) -> tuple[Tree, Kept]:
-        if self.has_left_loop and not has_updated and self.snapshots.have_weights_changed():
-            raise files.NotHandedOver("the script has changed the weights after its loop")
-        tree = self.snapshots.tree_after_update(self.group.is_in_doubt()) if has_updated else self.snapshots.tree()
-        if self.wrapping.is_sharded:
-            record = sharded.to_record(tree, self.group.world_size)
-            record["pieces"] += self._copies.of_leavers if self._copies else []
-            return record, Kept(tree["step"])
-        folder = self._folder if has_finite_weights(self.state.model, on_host=True) else None
-        return tree, Kept(tree["step"], str(folder.path), STATE_FILE, folder.keep) if folder else Kept(tree["step"])
+    def rejoin(self) -> None:
+        """Moves to the next round's group in place. The state is then the newest that any rank had marked."""
+        assert self._membership is not None
+        if self.has_failed:
+            self._updates.undo()
+        self.objects.clear_gradients()
+        if self._membership.gradient_error and not self._is_broken:
+            self._on_group_broke(self._membership.gradient_error)
+        if not self._link.state.in_place:
+            self._wait_until_stopped()
+        self._join()
+
+    def hand_over(self, is_exiting: bool = False) -> None:
+        """Writes the last finished step to the agent's memory, once. Any thread may call it."""
+        if is_exiting:
+            self._updates.on_exit()
+        with self._handing_over:
+            if self._link.state.can_hand_over:
+                try:
+                    self._link.report(kept=self._write_to_memory(), can_hand_over=False)
+                except Exception as error:
+                    why = str(error) if isinstance(error, NotHandedOver) else f"{type(error).__name__}: {error}"
+                    self._link.report(why_not_kept=why, can_hand_over=False)
+
+    def _write_to_memory(self) -> Kept | None:
+        with self._updates.last_finished(self.group.is_in_doubt, self._is_after_loop) as tree:
+            may_be_saved = self.objects.has_finite_weights(on_host=True)
+            return self._stores.hand_over(self._capture(tree), self.group, may_be_saved)
 
     # Checkpoints
 
+    def _capture(self, tree: Tree | None = None) -> Tree:
+        if not self.objects.optimizers:
+            return {"step": self.step}
+        return without_unloadable_settings(self._adapter.capture(tree or self.objects.tree()))
+
+    @property
+    def _is_saved_together(self) -> bool:
+        return self.objects.is_sharded or not self.objects.optimizers
+
     def save(self, of_all_ranks: bool = False) -> None:
-        """With `of_all_ranks`, every rank must call it, and the checkpoint holds the generators of each."""
-        group, self.restorer.saved_step, self.saved_at = self.group, self.state.step, time.monotonic()
-        if not self.saver:
+        """With `of_all_ranks`, every rank must call it, and the checkpoint holds the marks of each."""
+        group, is_new = self.group, self.step != self._saved_step
+        self._saved_step, self._saved_at = self.step, time.monotonic()
+        if not self._folder:
             return
-        ranks = transfer.collect(group, self.state.ranks[0]) if of_all_ranks else self.state.ranks
-        if not self.wrapping.is_sharded:
-            if group.rank == 0:
-                self._save_whole(self.saver, {**self.state.tree(), "ranks": ranks})
-        elif group.is_true_on_any(not has_finite_weights(self.state.model)):
-            say_not_saved(self.state.step)
+        tree = self._capture() if of_all_ranks or self._is_saved_together or group.rank == 0 else {}
+        if of_all_ranks and tree.get("ranks"):
+            tree["ranks"] = peers.collect(group, tree["ranks"][0])
+        if self._is_saved_together and is_new:
+            self._write(tree, group.is_true_on_any(not self.objects.has_finite_weights()))
+        elif not self._is_saved_together and group.rank == 0:
+            self._write(tree, not self.objects.has_finite_weights())
+
+    def _write(self, tree: Tree, is_worthless: bool) -> None:
+        if is_worthless:  # so that the last good checkpoint stays the newest
+            script.say(f"step {self.step} is not saved, because its weights are NaN or infinite")
         else:
-            self.saver.save_sharded({**self.state.tree(), "ranks": ranks}, group)
+            self._stores.save(tree, self.group, self.objects)
+        self._link.schedule_save(False)
 
-    def _save_whole(self, saver: Saver, tree: Tree) -> None:
-        if has_finite_weights(self.state.model):
-            saver.save(tree)
-        else:
-            say_not_saved(tree["step"])
-            saver.cancel()
-
-    def save_at_interval(self) -> None:
-        """On a slow disk it skips the save, so as not to delay steps. A sharded save needs every rank, so all wait."""
-        try:
-            is_busy = self.saver and self.saver.is_busy and not self.wrapping.is_sharded
-            if self.saver and not self.group.is_true_on_any(is_busy):
-                self.save(of_all_ranks=True)
-        except GroupBroke as error:
-            self.on_group_broke(error)
-
-    def finish(self) -> None:
-        if self.saver:
-            if self.state.step != self.restorer.saved_step:
-                self.save()
-            self.saver.finish()
-
-    def _save_here(self) -> None:
-        if self.saver and self.restorer.has_state:
-            self._save_whole(self.saver, self.state.tree())
+    def _save_alone(self) -> None:
+        if self._folder and self._has_state:
+            self._write(self._capture(), not self.objects.has_finite_weights())
 
     def _schedule_save(self) -> None:
         """The save waits until the new group has formed, so as not to delay it, unless the agent asks sooner."""
-        if self.saver and self.restorer.has_state and self.group.rank == 0:
-            self.saver.schedule()
+        if self._folder and self._has_state and self.group.rank == 0:
+            self._link.schedule_save(True)
+
+    def on_own_save(self, path: Path) -> None:
+        """A framework has written a checkpoint that it can resume from."""
+        self._saved_step = self.step
+        if self.group.rank == 0:
+            self._link.report_save(path, self.step)
+
+    def on_loop_closed(self) -> None:
+        script.on_loop_closed(lambda: self.finish(is_early=True))
+
+    def finish(self, is_early: bool = False) -> None:
+        """Saves the last step, or raises. `is_early` says that the script has left its loop before the end."""
+        if is_early and (self.has_failed or self._updates.is_closed):
+            return
+        if is_early:  # a script whose pod is leaving may have stopped only for a signal
+            with self._updates.marking():
+                self._progress.stopped_in = "" if self._link.orders.leaving else self.job
+                self._updates.snapshot.take()
+        if self.step != self._saved_step:
+            self.save()
+        self._stores.finish(self.step, self._progress.stopped_in if is_early and self.group.rank == 0 else "")
+        self._link.report(is_unsaved=False)
+
+    def close(self) -> None:
+        """The script has gone on to another training, so a stop in this one was meant."""
+        if self._progress.stopped_in and self.group.rank == 0:
+            self._stores.finish(self.step, self.job + _FINAL)
+        self._link.report(can_hand_over=False, holds_shards=False)

@@ -1,5 +1,214 @@
-"""The private names of Lightning's Trainer."""
+"""The private names and the patches of Lightning's Trainer."""
 
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from elasticjob.upstream.patches import around_calls, around_each_call
 from elasticjob.upstream.support import Library
 
 LIBRARY = Library("lightning", "2.4", "2.6")
+PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_OF_EPOCH_LOOP = ("reset", "on_run_start", "on_advance_end", "batch_progress", "val_loop", "_results.log")
+_NAMES = (
+    *("_checkpoint_connector.dump_checkpoint", "_logger_connector.on_batch_end", "_logger_connector._first_loop_iter"),
+    *(
+        "_logger_connector._callback_metrics",
+        "fit_loop.on_advance_end",
+        "fit_loop.epoch_progress",
+        "fit_loop._restarting",
+    ),
+    *(f"fit_loop.epoch_loop.{name}" for name in _OF_EPOCH_LOOP),
+)
+_OF_METRIC = ("prog_bar", "logger", "on_step", "on_epoch", "add_dataloader_idx")
+
+Tree = dict[str, Any]
+Around = Callable[[Callable[[], Any]], None]  # it gets the call that it replaces
+
+
+def check(trainer: Any) -> None:
+    LIBRARY.require(_NAMES, trainer)
+
+
+def use_all_pods(trainer: Any) -> bool:
+    """Returns False for a strategy that has only one process."""
+    strategy = trainer.strategy
+    if hasattr(strategy, "num_nodes") and "GROUP_WORLD_SIZE" in os.environ:
+        strategy.num_nodes = strategy.launcher.num_nodes = int(os.environ["GROUP_WORLD_SIZE"])
+    return hasattr(strategy, "num_nodes")
+
+
+def install(trainer: Any, fit: Callable[..., Any], loader: Callable[..., Any], hooks: Mapping[str, Any]) -> None:
+    modules = (kind.__module__.partition(".trainer")[0] for kind in type(trainer).__mro__)
+    base = sys.modules[next(module for module in modules if module in PACKAGES)].Callback
+    callback = type("ElasticCallback", (base,), {name: staticmethod(hook) for name, hook in hooks.items()})()
+    # A step must be marked before a progress bar shows its metrics, which may take a collective.
+    bars = [place for place, other in enumerate(trainer.callbacks) if other is trainer.progress_bar_callback]
+    trainer.callbacks.insert(bars[0] if bars else len(trainer.callbacks), callback)
+    around_each_call(trainer, "fit", fit)
+    around_each_call(trainer.strategy, "process_dataloader", loader)
+
+
+def is_sharded(trainer: Any) -> bool:
+    kinds = {kind.__name__ for kind in type(trainer.strategy).__mro__}
+    return "DeepSpeedStrategy" in kinds or not kinds & {"DDPStrategy", "SingleDeviceStrategy"}
+
+
+def objects(trainer: Any) -> tuple[Any, Any, Tree]:
+    """The model, its first optimizer, and the other optimizers and the schedulers."""
+    if is_sharded(trainer) or not trainer.optimizers:
+        return trainer.lightning_module, None, {}
+    first, *others = trainer.optimizers
+    extra = {f"optimizer {place}": optimizer for place, optimizer in enumerate(others)}
+    extra |= {f"scheduler {place}": config.scheduler for place, config in enumerate(trainer.lr_scheduler_configs)}
+    return trainer.strategy.model, first, extra
+
+
+@contextlib.contextmanager
+def hooked(trainer: Any, run: Around, after_hooks: Callable[[], None], batch: Around, epoch: Around) -> Iterator[None]:
+    """For one fit. `batch` is around a batch's validation, and `epoch` around the hooks and saves of an epoch's end."""
+    loop = trainer.fit_loop
+
+    def end_batch(end: Callable[..., None], *args: Any) -> None:
+        batch(lambda: end(*args))
+
+    def end_hooks(end: Callable[[], None]) -> None:
+        end()
+        after_hooks()
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(around_calls(loop, "run", run))
+        stack.enter_context(around_calls(loop, "on_advance_end", epoch))
+        stack.enter_context(around_calls(loop.epoch_loop, "on_advance_end", end_batch))
+        stack.enter_context(around_calls(trainer._logger_connector, "on_batch_end", end_hooks))
+        yield
+
+
+def is_epoch_over(trainer: Any) -> bool:
+    return bool(trainer.fit_loop.epoch_loop.done)
+
+
+def validation_batches(trainer: Any) -> int:
+    return int(trainer.fit_loop.epoch_loop.val_loop.batch_progress.total.ready)
+
+
+def save_as_after_a_batch(trainer: Any) -> None:
+    for callback in trainer.checkpoint_callbacks:
+        callback.on_train_batch_end(trainer, trainer.lightning_module, None, None, trainer.fit_loop.batch_idx)
+
+
+# The state
+
+
+def small_state(trainer: Any) -> Tree:
+    states = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}
+    loops = {"fit_loop": trainer.fit_loop.state_dict()}
+    return {"epoch": trainer.current_epoch, "global_step": trainer.global_step, "loops": loops, "callbacks": states}
+
+
+def metrics(trainer: Any) -> Tree:
+    """What the module has logged in this epoch, which schedulers and callbacks monitor. Lightning saves none of it."""
+    sums = [
+        [
+            {name: getattr(metric.meta, name) for name in ("fx", "name", *_OF_METRIC)}
+            | {"reduce_fx": metric.meta.reduce_fx.__name__, "sync_dist": metric.meta.sync.should},
+            metric.value,
+            getattr(metric, "cumulated_batch_size", None),
+        ]
+        for metric in trainer.fit_loop.epoch_loop._results.values()
+        if metric.is_tensor and metric.meta.on_epoch and not (metric.has_reset or metric.meta.sync.rank_zero_only)
+    ]
+    return {"latest": dict(trainer._logger_connector._callback_metrics), "sums": sums}
+
+
+def _restore_metrics(trainer: Any, saved: Tree) -> None:
+    results, device = trainer.fit_loop.epoch_loop._results, trainer.strategy.root_device
+    for options, total, count in saved["sums"]:
+        results.log(value=total.to(device), batch_size=1, sync_dist_fn=trainer.strategy.reduce, **options)
+        metric = results[f"{options['fx']}.{options['name']}"]
+        metric._forward_cache = None
+        # Lightning refuses to log a name again with any other option, and not all of them can be saved.
+        metric.meta.__class__ = type("Restored", (type(metric.meta),), {"__ne__": lambda *_: False})
+        if count is not None:
+            metric.cumulated_batch_size = count.to(device)
+    trainer._logger_connector._callback_metrics.update({name: it.to(device) for name, it in saved["latest"].items()})
+
+
+def checkpoint(trainer: Any, small: Tree, weights: Tree, optimizers: list[Tree], schedulers: list[Tree]) -> Tree:
+    """As Lightning would save it now, but with that state. What a hook has put in a weight's place stays."""
+    saved: Tree = trainer._checkpoint_connector.dump_checkpoint(False)
+    for name, live in trainer.lightning_module.state_dict().items():
+        stored = saved["state_dict"].get(name)
+        if hasattr(live, "data_ptr") and hasattr(stored, "data_ptr") and stored.data_ptr() == live.data_ptr():
+            saved["state_dict"][name] = weights[name]
+    callbacks = {key: state for key, state in small["callbacks"].items() if state}
+    saved.update(small, loops=saved["loops"] | small["loops"], callbacks=callbacks)
+    return saved | {"optimizer_states": optimizers, "lr_schedulers": schedulers}
+
+
+# Resuming
+
+
+def arguments_to_resume(trainer: Any, fit: Callable[..., Any], restored: Tree, given: Tree) -> Tree:
+    """Those that make `fit` load the tree, or the file that it names."""
+    if path := restored.get("own_checkpoint"):
+        is_safe = "weights_only" in inspect.signature(fit).parameters and "weights_only" not in given
+        return {"ckpt_path": path, **({"weights_only": True} if is_safe else {})}
+
+    def load_once(*args: object, **kwargs: object) -> Tree:
+        del trainer.strategy.load_checkpoint
+        return restored
+
+    if restored:
+        trainer.strategy.load_checkpoint = load_once
+    return {"ckpt_path": "the newest state"} if restored else {}
+
+
+def resume_loop(trainer: Any, passes_then: int, passes_now: int, saved_metrics: Tree | None) -> bool:
+    """Sets the counters to the start of the loaded epoch, and returns whether that epoch had begun.
+
+    Lightning's own guess at where it was differs between releases, and skips what was due. So it is told of no restart.
+    """
+    loop, batches = trainer.fit_loop, trainer.fit_loop.epoch_loop
+    is_in_epoch: bool = loop.epoch_progress.current.started > loop.epoch_progress.current.processed
+    for counts in (loop.epoch_progress.current, loop.epoch_progress.total):
+        vars(counts).update(dict.fromkeys(vars(counts), counts.processed))
+    for counts in (batches.batch_progress.current, batches.batch_progress.total):  # it counts micro-batches
+        vars(counts).update(dict.fromkeys(vars(counts), -(-counts.ready // passes_then) * passes_now))
+    current = batches.batch_progress.current
+    vars(current).update(dict.fromkeys(vars(current), min(current.ready, trainer.num_training_batches)))
+    for each in (loop, batches, batches.val_loop):
+        vars(each).update(_restarting=False, _loaded_from_state_dict=False, _resuming_from_checkpoint=False)
+    if saved_metrics:
+        _restore_metrics(trainer, saved_metrics)
+    return is_in_epoch
+
+
+def go_on_from_here(trainer: Any, is_in_epoch: bool, has_ended: bool, tail: Around) -> None:
+    """The next run of the loop enters the loaded epoch, even after its last step, and calls `tail` first."""
+    loop, batches, kind = trainer.fit_loop, trainer.fit_loop.epoch_loop, type(trainer.fit_loop)
+    always = {"skip": has_ended} | ({"done": False} if is_in_epoch else {})
+
+    def start(original: Callable[[Any], None], fetcher: Any) -> None:
+        del batches.reset, batches.on_run_start
+        loop.__class__ = kind
+        original(fetcher)
+        trainer._logger_connector._first_loop_iter = False
+        tail(lambda: batches.on_advance_end.__wrapped__(fetcher))
+
+    def begin(original: Callable[[], None]) -> None:
+        del loop.reset
+        loop.__class__ = loop.__class__ if is_in_epoch else kind
+        original()
+
+    if is_in_epoch:
+        around_each_call(batches, "reset", lambda original: None)
+        around_each_call(batches, "on_run_start", start)
+    if not has_ended:
+        loop.__class__ = type(kind.__name__, (kind,), always)
+        around_each_call(loop, "reset", begin)

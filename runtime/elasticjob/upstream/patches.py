@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +21,18 @@ def around_each_call(owner: Any, name: str, wrapper: Callable[..., object]) -> C
         call.__module__ = owner.__name__  # where pickle looks for it
     setattr(owner, name, call)
     return lambda: setattr(owner, name, original) if getattr(owner, name) is call else None
+
+
+@contextlib.contextmanager
+def around_calls(instance: Any, name: str, wrapper: Callable[..., object]) -> Iterator[None]:
+    """For a while, on one object."""
+    own = {name: vars(instance)[name]} if name in vars(instance) else {}
+    around_each_call(instance, name, wrapper)
+    try:
+        yield
+    finally:
+        delattr(instance, name)
+        vars(instance).update(own)
 
 
 def after_each_call(owner: Any, name: str, action: Callable[..., object]) -> Callable[[], None]:

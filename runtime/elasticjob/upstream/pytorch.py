@@ -357,6 +357,24 @@ def count_groups() -> int:
     return len(sys.modules["torch.distributed.distributed_c10d"]._world.pg_map)
 
 
+def why_groups_cannot_be_swapped(ddp: object) -> str:
+    """The names that torch lacks for resizing in place, with that DDP or with none."""
+    names = ["torch.distributed:Backend._plugins", "torch.distributed.distributed_c10d:_world.pg_map"]
+    of_ddp = ["_remove_autograd_hooks", "_sync_buffers", "_comm_hooks", "logger._get_ddp_logging_data"]
+    return LIBRARY.why_not([*names, *of_ddp, "_delay_all_reduce_params"] if ddp else names, ddp)
+
+
+def why_state_cannot_be_taken(weights: list[Any]) -> str:
+    """The names that torch lacks for the hand-over."""
+    sharded = [each for each in weights if type(each).__name__ == "DTensor"]
+    names = ["_version", *(["__create_chunk_list__", "_local_tensor"] if sharded else [])]
+    return LIBRARY.why_not(names, [*sharded, *weights][0]) if weights else ""
+
+
+def why_batches_cannot_be_replaced(loader: object) -> str:
+    return LIBRARY.why_not(["_iterator", "_index_sampler"], loader)
+
+
 def why_ddp_is_fixed(ddp: Any) -> str:
     """Why this DistributedDataParallel cannot move to another process group."""
     import inspect
@@ -388,9 +406,15 @@ def guard_ddp_forward(ddp: Any, guard: Callable[[Callable[..., object]], Callabl
     vars(ddp)["_sync_buffers"] = guard(functools.partial(type(ddp)._sync_buffers, ddp))
 
 
+def without_compiler(model: Any) -> Any:
+    while type(model).__name__ == "OptimizedModule":
+        model = model._orig_mod
+    return model
+
+
 def version_of(tensor: Any) -> int:
     """It rises with each change in place, except a change through `.data`."""
-    return 0 if tensor.is_inference() else int(tensor._version)
+    return 0 if tensor.is_inference() else int(getattr(tensor, "_version", 0))
 
 
 def local_shard(tensor: Any) -> tuple[list[int], Any]:

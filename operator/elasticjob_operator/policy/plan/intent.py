@@ -1,6 +1,6 @@
 """What we tell the coordinator. It follows from saved status, so an operator that crashes forgets none of it."""
 
-from elasticjob.protocol.messages import Intent, Member, PodInfo, Standing
+from elasticjob.protocol.messages import Intent, Member, PodInfo, Save, Standing
 from elasticjob_api import names
 from elasticjob_api.indexes import from_ranges
 from elasticjob_api.status import Status
@@ -11,6 +11,7 @@ from elasticjob_operator.policy.timers import backoff_seconds
 def make_intent(pods: JobPods, status: Status, is_refused: bool) -> Intent:
     spec, ledger = pods.job.spec, status.ledger
     ending = status.condition("Succeeded") or status.condition("Failed")
+    saved = None if status.holds("Running") else status.last_checkpoint
     return Intent(
         pods={pods.name_of(i): _describe(pods, i, is_refused) for i in sorted(ledger.workers | pods.workers.keys())},
         replicas=spec.replicas,
@@ -30,6 +31,7 @@ def make_intent(pods: JobPods, status: Status, is_refused: bool) -> Intent:
         saved_round=status.rendezvous.round,
         saved_members=[Member(member.pod, len(from_ranges(member.ranks))) for member in status.rendezvous.members],
         saved_step=status.progress.step if status.progress and not status.holds("Running") else 0,
+        last_save=Save(saved.path, saved.time.timestamp(), saved.step) if saved else None,
         judged_round=ledger.judged_round,
         backoff_seconds=backoff_seconds(status.restarts),
         reopen=ledger.reopened,

@@ -94,11 +94,14 @@ class Round:
         return self.hung_at is not None or min(self.stall_seen_at, self._symptom_seen_at) < math.inf
 
     @property
+    def has_script_error(self) -> bool:
+        failure = self.fault.failure if self.fault and not self.is_free else None
+        return failure is not None and failure.exit_code > 0 and not is_peer_failure(failure)
+
+    @property
     def may_have_bad_state(self) -> bool:
         """Whether the script failed before it took a step with the state that was handed over to it."""
-        failure = self.fault.failure if self.fault and not self.is_free else None
-        has_failed = failure is not None and failure.exit_code > 0 and not is_peer_failure(failure)
-        return has_failed and not self._was_out_of_step and self.handed_over and self.reached < Resumed.STEP
+        return self.has_script_error and not self._was_out_of_step and self.handed_over and self.reached < Resumed.STEP
 
     def on_state(self, pod: str, state: AgentState) -> None:
         """Called for each message of a member, because it may finish and leave between two of our steps."""
@@ -212,13 +215,15 @@ class Round:
         }
 
     def is_stopping(self, pod: str, peers: Peers, intent: Intent, now: float) -> bool:
-        """Whether the next round should wait for this member to confirm that it runs nothing."""
+        """Whether the next round should wait for this member to stop, or to save its shards."""
         peer = peers.get(pod)
         if peer is None:  # a member of a recovered round, which may reconnect just after the others
             return intent.may_run(pod) and self._first_contact <= now < self._first_contact + _RECONNECT_SECONDS
-        if peer.is_departing() or not peer.is_connected(now, intent.heartbeat_timeout):
+        is_leaving = peer.is_departing() or intent.is_leaving(pod)
+        saves_shards = is_leaving and peer.state.holds_shards and peer.state.phase is not Phase.LEFT
+        if (peer.is_departing() and not saves_shards) or not peer.is_connected(now, intent.heartbeat_timeout):
             return False
-        confirmed = peer.state.phase is Phase.WAITING and peer.state.ended >= self.number
+        confirmed = peer.state.phase is Phase.WAITING and peer.state.ended >= self.number and not saves_shards
         limit = _STRAGGLER_SECONDS + intent.stop_grace_seconds + self.drain_seconds(intent)
         return not confirmed and (self.ended_at is None or now < self.ended_at + limit)
 

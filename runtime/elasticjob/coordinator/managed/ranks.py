@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Container, Mapping
 
-from elasticjob.protocol.messages import AgentState, Assignment, Contact, Host
+from elasticjob.protocol.messages import AgentState, Assignment, Contact, Host, Save
 
 
 def assign_ranks(
@@ -15,6 +15,9 @@ def assign_ranks(
     cold: bool = False,
     keep_memory: Container[str] = (),
     in_place: bool = False,
+    reached: int = 0,
+    last_save: Save | None = None,
+    follows_script_error: bool = False,
 ) -> dict[str, Assignment]:
     """`members` is in rank order."""
     states = list(members.values())
@@ -33,6 +36,9 @@ def assign_ranks(
             cold=cold,
             keeps_memory=pod in keep_memory,
             in_place=in_place,
+            reached=reached,
+            last_save=last_save,
+            follows_script_error=follows_script_error,
         )
         for index, (pod, state, (first, offset)) in enumerate(zip(members, states, places))
     }

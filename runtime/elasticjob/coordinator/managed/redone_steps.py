@@ -18,6 +18,8 @@ def steps_redone(before: Steps, first: int, has_saved: bool) -> int | None:
         return max(0, before.last - first + 1)
     if before.saved:
         return before.last - before.saved
+    if before.first and first:  # both are numbered, so the new round has started over
+        return before.last
     return before.last - max(before.first, 1) + 1 if before.first or has_saved else None
 
 

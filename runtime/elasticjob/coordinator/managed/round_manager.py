@@ -228,7 +228,11 @@ class RoundManager(Rendezvous):
         keep_memory = () if last.may_have_bad_state else last.members
         in_place = any(state.in_place for state in states.values())
         cold = self._warm.is_trying_cold
-        self._round.members = dict(assign_ranks(number, states, intent.list_hosts, cold, keep_memory, in_place))
+        reached = max(intent.saved_step, self._monitor.progress.step if self._monitor.progress else 0)
+        so_far = reached, self._reports.last_save or intent.last_save, last.has_script_error
+        self._round.members = dict(
+            assign_ranks(number, states, intent.list_hosts, cold, keep_memory, in_place, *so_far)
+        )
         self._round.contacts = choose_contacts(states)
         self._round.step(intent, self._peers, now)
         self._has_formed_a_round = True

@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from elasticjob.protocol.reasons import Reason
-from elasticjob.training.agent_link import AgentLink
-from elasticjob.training.groups.process_group import ProcessGroup
+from elasticjob.training.group.process_group import ProcessGroup
 
 Position = dict[str, Any]
 
 
 class Reader(NamedTuple):
     group: ProcessGroup
-    link: AgentLink
+    warn_once: Callable[[Reason, str], None]
     is_exact: bool  # whether this rank draws the same random numbers as the one that a saved position is from
 
     def warn(self, reason: Reason, message: str) -> None:
         if self.group.rank == 0:
-            self.link.warn_once(reason, message)
+            self.warn_once(reason, message)
+
+
+def is_same_item(one: Position, other: Position) -> bool:
+    return all(one.get(name) == other.get(name) for name in ("done", "next", "epoch", "offset"))
 
 
 class Cursor:
     """This one counts items, and reads past those that are done."""
 
     why_not_in_place = ""
+    is_even = True  # every rank has equally many items
     weight = 1.0  # for the gradients of the current item, so that every sample counts the same
 
     def __init__(self, items: Iterable[Any]) -> None:
@@ -39,6 +43,9 @@ class Cursor:
     def open(self, position: Position | None, reader: Reader) -> Iterator[Any]:
         self._done = position["done"] if position else 0
         return self._counted(itertools.islice(self._items, self._done, None))
+
+    def follow(self, epoch: int) -> None:
+        """For a loader that counts its own epochs: the next one is to follow this one."""
 
     def position(self) -> Position:
         """After the last item that was taken."""
@@ -76,10 +83,14 @@ class OpaqueCursor(Cursor):
     """For a generator or a wrapper, of which nothing is known."""
 
     why_not_in_place = "its loop goes over something that can be read only once"
+    is_even = False
+
+    def __init__(self, items: Iterable[Any], why: str = "") -> None:
+        super().__init__(items)
+        self._fix = why or "Put run.track directly around the range or the DataLoader, inside enumerate or tqdm"
 
     def open(self, position: Position | None, reader: Reader) -> Iterator[Any]:
         kind = type(self._items).__name__
         how = "so after a restart it reads as many items as it had before, and drops them"
-        fix = "Put run.track directly around the range or the DataLoader, inside enumerate or tqdm"
-        reader.warn(Reason.DATA_NOT_RESUMABLE, f"run.track cannot look inside this {kind}, {how}. {fix}")
+        reader.warn(Reason.DATA_NOT_RESUMABLE, f"run.track cannot look inside this {kind}, {how}. {self._fix}")
         return super().open(position, reader)

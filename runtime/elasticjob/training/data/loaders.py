@@ -13,7 +13,7 @@ from torch.utils.data import BatchSampler
 from elasticjob.protocol.reasons import Reason
 from elasticjob.training.data import sampler as samplers
 from elasticjob.training.data.cursor import Cursor, Position, Reader
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import accelerate, pytorch
 
 _END = object()
 
@@ -63,6 +63,7 @@ class LoaderCursor(Cursor):
         return {"done": self._done, "generators": self._first_states, "batch": self._batch}
 
     def _check(self, reader: Reader) -> None:
+        self.is_even = False
         if self._world_size > 1:
             kind = type(self._loader.sampler if self._loader.batch_size else self._loader.batch_sampler).__name__
             how = "so after a resize each rank skips as many batches as it had taken"
@@ -127,6 +128,9 @@ class AccelerateCursor(LoaderCursor):
         self._epoch = self._loader.iteration
         return super().open(position, reader)
 
+    def follow(self, epoch: int) -> None:
+        self._loader.iteration = epoch + 1
+
     def position(self) -> Position:
         return {**super().position(), "epoch": self._epoch}
 
@@ -142,24 +146,14 @@ class AccelerateCursor(LoaderCursor):
         return [torch.default_generator, *([own] if own else [])]
 
     def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
-        shard = self._loader.batch_sampler
-        each = 1 if getattr(shard, "split_batches", True) else shard.num_processes
+        each = accelerate.batches_per_turn(self._loader)
         for item in items:
             self._done += each
             yield item
 
     def _rest(self, reader: Reader) -> Iterable[Any]:
-        loader = self._loader
-        base, shard = loader.base_dataloader, copy.copy(loader.batch_sampler)
-        if hasattr(shard, "num_processes"):
-            shard.batch_sampler = _Skipping(shard.batch_sampler, self._done)
-        else:
-            shard = _Skipping(shard, self._done)
-        loader.base_dataloader = pytorch.with_batches(base, shard)
-        try:
-            return begun(loader)
-        finally:
-            loader.base_dataloader, loader.iteration = base, self._epoch + (len(shard) == 0)
+        with accelerate.with_inner_batches(self._loader, lambda batches: _Skipping(batches, self._done)):
+            return begun(self._loader)
 
 
 class OwnSamplerCursor(Cursor):
@@ -175,6 +169,9 @@ class OwnSamplerCursor(Cursor):
         sampler.next_epoch = self._epoch + 1
         sampler.seek(samplers.Position(self._epoch, self._offset), group.rank, group.world_size)
         return self._weighted(iter(self._loader), group.world_size)
+
+    def follow(self, epoch: int) -> None:
+        self._sampler.next_epoch = epoch + 1
 
     def position(self) -> Position:
         return {"epoch": self._epoch, "offset": self._offset}

@@ -12,21 +12,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from elasticjob.protocol.reasons import Reason
-from elasticjob.training.checkpoint.state import map_tensors
 from elasticjob.training.data.cursor import Cursor, Position, Reader
 from elasticjob.training.data.loaders import begun, report_global_batch
-
-
-def is_hugging_face_stream(dataset: object) -> bool:
-    return any(kind.__module__ == "datasets.iterable_dataset" for kind in type(dataset).__mro__)
-
-
-def _has_shuffle_buffer(dataset: Any) -> bool:
-    """Hugging Face leaves the buffer's samples out of the state, so they would be lost."""
-    stages = [getattr(dataset, "_ex_iterable", None)]
-    for stage in stages:
-        stages += filter(None, [getattr(stage, "ex_iterable", None), *getattr(stage, "ex_iterables", [])])
-    return any(hasattr(stage, "buffer_size") for stage in stages)
+from elasticjob.training.state.tree import map_tensors
+from elasticjob.upstream import datasets
 
 
 def _digest(batch: Any) -> int:
@@ -42,14 +31,14 @@ class StreamCursor(Cursor):
         self._state: Any = None
         # A DataLoader's workers have copies of the dataset, whose states cannot be reached.
         self._has_state = hasattr(dataset, "state_dict") and not getattr(loader, "num_workers", 0)
-        if is_hugging_face_stream(dataset):
-            self._has_state &= not _has_shuffle_buffer(dataset)
-            dataset._distributed = None  # undoes split_dataset_by_node, which ties the order to one world size
+        if datasets.is_stream(dataset):
+            self._has_state &= not datasets.has_shuffle_buffer(dataset)
+            datasets.undo_split_by_node(dataset)  # which ties the order to one world size
 
     def open(self, position: Position | None, reader: Reader) -> Iterator[Any]:
         self._batch = (getattr(self._loader, "batch_size", None) or 1) * reader.group.world_size
         report_global_batch(position, self._batch, reader)
-        if not (self._has_state or is_hugging_face_stream(self._dataset)):
+        if not (self._has_state or datasets.is_stream(self._dataset)):
             why = "is read by workers" if hasattr(self._dataset, "state_dict") else "has no state_dict"
             how = "so after a restart run.track reads it from its start, and needs the same order each time"
             reader.warn(Reason.DATA_NOT_RESUMABLE, f"{type(self._dataset).__name__} {why}, {how}")
@@ -59,8 +48,8 @@ class StreamCursor(Cursor):
         else:
             self._dataset.load_state_dict(copy.deepcopy(self._state))
             batches = begun(self._loader)
-            if is_hugging_face_stream(self._dataset):
-                self._dataset._starting_state_dict = None  # or the next epoch would begin here too
+            if datasets.is_stream(self._dataset):
+                datasets.forget_loaded_state(self._dataset)
         return self._in_turn(batches, reader)
 
     def position(self) -> Position:
@@ -70,7 +59,7 @@ class StreamCursor(Cursor):
         rank, world_size = reader.group.rank, reader.group.world_size
         first = list(itertools.islice(batches, 1))
         if len({digest for (digest,) in reader.group.gather(_digest(first))}) > 1:
-            rank, world_size, self._has_state = 0, 1, False
+            rank, world_size, self._has_state, self.is_even = 0, 1, False, False
             how = "so after a resize each rank skips as many batches as it had taken"
             fix = "Give every rank the whole stream, and run.track divides it"
             reader.warn(Reason.DATA_NOT_RESUMABLE, f"The ranks read different streams, {how}. {fix}")

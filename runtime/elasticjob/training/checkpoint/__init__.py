@@ -1,1 +1,0 @@
-"""What a checkpoint holds, and how it is written and read."""

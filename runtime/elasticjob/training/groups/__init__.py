@@ -1,1 +1,0 @@
-"""Process groups: collectives, and replacing a group while the processes keep running."""

@@ -1,0 +1,1 @@
+"""What a training must remember, and how it is taken as of the last finished step."""

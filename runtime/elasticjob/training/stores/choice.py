@@ -1,0 +1,182 @@
+"""All stores of one training, and the choice of the state that a round begins with."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from elasticjob import checkpoint_folder as layout
+from elasticjob.checkpoint_folder import Folder
+from elasticjob.protocol.messages import Kept
+from elasticjob.protocol.reasons import Reason
+from elasticjob.training import script
+from elasticjob.training.agent_link import AgentLink
+from elasticjob.training.group.process_group import ProcessGroup
+from elasticjob.training.state.objects import Objects
+from elasticjob.training.state.tree import Tree, check_loadable
+from elasticjob.training.stores import NOTHING, Store, with_newest
+from elasticjob.training.stores.folder import FolderStore, TrainerFolder
+from elasticjob.training.stores.memory import Memory
+from elasticjob.training.stores.peers import Peers
+from elasticjob.training.stores.shard_memory import ShardMemory
+from elasticjob.upstream import pytorch
+
+_BESIDE_TRAINER = "_elasticjob"  # Trainer does not push a folder with such a name to the Hub
+
+
+class Stores:
+    def __init__(
+        self,
+        link: AgentLink,
+        training: int,
+        folder: Folder | None,
+        file: str,
+        has_trainer_checkpoints: bool,
+        own_write: Callable[[Path], None] | None,
+    ) -> None:
+        """`own_write` is for a framework that alone can save and load its state."""
+        self.memory: Memory | None = None
+        self.step_read = 0  # from a folder
+        self._link, self._training, self._own_write = link, training, own_write
+        self._folders: list[FolderStore] = []  # saves go to the first
+        if folder and has_trainer_checkpoints:
+            ours = [] if own_write else [FolderStore(Folder(folder.path / _BESIDE_TRAINER, 1), file, link, None)]
+            self._folders = [*ours, TrainerFolder(folder, file, link, own_write)]
+        elif folder:
+            self._folders = [FolderStore(folder, file, link, own_write)]
+
+    def open_memory(self, objects: Objects, device: torch.device) -> None:
+        def origin() -> list[int]:
+            return [script.digest(), self._training, self._link.round]
+
+        self._device = device
+        if why := pytorch.why_state_cannot_be_taken(objects.optimized()):
+            self._link.warn(Reason.UNSUPPORTED_LIBRARY, f"The hand-over is off, because {why}")
+        elif (paths := self._link.orders.memory) and not self._own_write:
+            self.memory = (ShardMemory if objects.is_sharded else Memory)(paths, origin, objects, device)
+        if isinstance(self.memory, ShardMemory) and self._folders:
+            self.memory.folder = self._folders[0].folder
+
+    def newest(
+        self, group: ProcessGroup, objects: Objects, has_state: bool, is_past: Callable[[Tree], bool] | None
+    ) -> Tree | None:
+        """The newest state of any store, unless this rank has that already. Call it on every rank.
+
+        `is_past` is for a script with checkpoints of its own: whether it has resumed from a later one than this.
+        """
+        live = objects.tree() if objects.optimizers else None
+        peers, memory = Peers(self._device, None if has_state else live), self.memory
+        if live and has_state:
+            peers.write(live, group)
+        for folder in self._folders:
+            folder.objects = objects
+        holders = sum(holds for (holds,) in group.gather(has_state))
+        stores: list[Store] = [peers] * bool(holders) + ([memory] if memory else [])
+        source = with_newest(stores if holders else [*stores, *self._folders], group)
+        is_from_disk = source not in stores
+        if self._folders and holders < group.world_size:
+            is_training = not is_from_disk or bool(memory and memory.is_from_later_training)
+            self._folders[-1].check_shared(group, is_training)
+        if source is None and group.rank == 0:
+            self._check_nothing_is_lost(objects.progress.step, is_past is not None)
+        for folder in self._folders:
+            folder.set_damaged_aside()
+        tree = source.read(group) if source else None
+        if is_from_disk:
+            self._report_fallback()
+            self.step_read = source.step if isinstance(source, FolderStore) else 0
+            if tree and is_past and is_past(tree):  # its next checkpoints must not look older than this one
+                objects.progress.step, tree = max(objects.progress.step, tree["step"]), None
+            if not tree and live and group.rank == 0:
+                tree = live = {**live, "step": objects.progress.step}
+        elif not has_state:
+            self._link.report(handed_over=True)
+        if source is not peers and not objects.is_sharded:
+            if tree:
+                peers.write(tree, group)
+            peers.newest(group, NOTHING)
+            tree = peers.read(group)
+        return None if tree is live else tree
+
+    def _check_nothing_is_lost(self, own_step: int, has_own_checkpoints: bool) -> None:
+        """Nothing was found. `own_step` is that of a script that has resumed by itself."""
+        link, assignment = self._link, self._link.orders.assignment
+        known = assignment and assignment.last_save
+        if own_step:
+            return
+        for store in self._folders:
+            for path, why in store.damage.items():
+                raise layout.lost(
+                    f"{store.folder.path} holds no whole checkpoint. The newest is {path.name}, but {why}"
+                )
+            if known and known.step and str(store.path_of(known.step)) == known.path:
+                raise layout.lost(f"this job saved {known.path}, but {store.folder.path} holds no checkpoint now")
+        if not self._folders and link.is_managed and not has_own_checkpoints:
+            message = "The job has no checkpointDir, so it begins at step 0 if it loses every pod"
+            link.warn(Reason.NO_CHECKPOINT_DIR, message)
+        if self._folders and assignment and assignment.reached and self._training == 1:
+            lost = f"The job had reached step {assignment.reached}, but no pod and no checkpoint holds its state"
+            link.warn(Reason.STARTED_OVER, f"{lost}. It begins where the script begins")
+
+    def _report_fallback(self) -> None:
+        why = self.memory.why_not_used if self.memory else ""
+        usual = "a Trainer with sharded state resumes from its own checkpoints" if self._own_write else ""
+        self._link.report(fallback=why or usual or "no pod held the state in memory")
+        if why:
+            self._link.warn(Reason.NO_HAND_OVER, f"The round begins from the last checkpoint, because {why}")
+
+    # The memory
+
+    def release_memory(self, group: ProcessGroup) -> None:
+        if self.memory:
+            self.memory.release(group)
+
+    def why_no_room(self, objects: Objects, group: ProcessGroup) -> str:
+        if isinstance(self.memory, ShardMemory):
+            return self.memory.why_no_room_for_copies(objects.tree(), group)
+        return self.memory.why_no_room(objects.tree()) if self.memory else ""
+
+    def hand_over(self, tree: Tree, group: ProcessGroup, may_be_saved: bool) -> Kept | None:
+        """Returns None if another process of the pod has written the state."""
+        if not (self.memory and self.memory.write(tree, group)):
+            return None
+        kept = Kept(tree["step"], is_sharded=isinstance(self.memory, ShardMemory))
+        for store in self._folders[:may_be_saved]:
+            kept = Kept(kept.step, str(store.folder.path), store.file, store.folder.keep, kept.is_sharded)
+        return kept
+
+    def is_copy_due(self) -> bool:
+        return isinstance(self.memory, ShardMemory) and time.monotonic() >= self.memory.copy_due_at
+
+    def copy_shards(self, tree: Tree, group: ProcessGroup) -> None:
+        if isinstance(self.memory, ShardMemory) and (why := self.memory.copy(tree, group)):
+            self._link.warn(Reason.NO_HAND_OVER, f"A lost pod costs the steps since the last save, because {why}")
+
+    def take_from_leavers(self, tree: Tree, group: ProcessGroup, is_leaving: bool) -> None:
+        if isinstance(self.memory, ShardMemory):
+            self.memory.take_from_leavers(tree, group, is_leaving)
+
+    # The disk
+
+    def save(self, tree: Tree, group: ProcessGroup, objects: Objects) -> None:
+        store = self._folders[0]
+        if tree["step"] != store.step or objects.is_sharded:
+            check_loadable({name: value for name, value in tree.items() if name in ("extra", "callbacks")})
+            store.objects = objects
+            # Whether the script had stopped is noted beside a checkpoint, since that can change.
+            store.write({**tree, "stopped_in": ""}, group)
+
+    @property
+    def is_saving(self) -> bool:
+        return any(store.is_busy for store in self._folders)
+
+    def wait(self) -> None:
+        for store in self._folders:
+            store.wait()
+
+    def finish(self, step: int, stopped_in: str) -> None:
+        for store in self._folders[:1]:
+            store.finish(step, stopped_in)

@@ -1,0 +1,109 @@
+"""The agent's memory files, which outlive a process. Each holds one tree, as torch.save writes it, or nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from elasticjob.checkpoint_folder import CheckpointError
+from elasticjob.hooks import memory_limit
+from elasticjob.training.group.process_group import ProcessGroup
+from elasticjob.training.state.objects import Objects
+from elasticjob.training.state.tree import Key, NotHandedOver, Tree, map_tensors, read_tree, size_of
+from elasticjob.training.stores import Version
+from elasticjob.training.stores.peers import device_for
+
+SOURCE = "the state in memory"
+_ORIGIN = "elasticjob_origin"
+_WEIGHTS = ("model", "state_dict")  # loading copies these anyway
+
+
+class Memory:
+    """For state that every rank has whole. A pod's processes share one file."""
+
+    def __init__(
+        self, paths: Sequence[str], origin: Callable[[], list[int]], objects: Objects, device: torch.device
+    ) -> None:
+        """`origin` gives a digest of the script, the number of the training in it, and the round."""
+        self.why_not_used = ""
+        self.is_from_later_training = False  # then this one only passes by, and leaves the files alone
+        self._paths, self._origin, self._objects, self._device = paths, origin, objects, device
+        self._tree: Tree | None = None
+
+    def newest(self, group: ProcessGroup, above: Version) -> Version:
+        own = next(iter(self._read_files(self._paths[:1])), None)
+        newest = Version(*max(group.gather(*Version.of(own))))
+        self._tree = own if Version.of(own) == newest else None
+        return newest
+
+    def read(self, group: ProcessGroup) -> Tree | None:
+        """The weights stay views of the file, so load them before it is cleared."""
+
+        def detach(key: Key, tensor: torch.Tensor) -> torch.Tensor:
+            if key[0] in _WEIGHTS and len(key) == 2 and not key[1].endswith("_extra_state"):
+                return tensor
+            return tensor.to(device_for(key, tensor, self._device), copy=True)
+
+        tree, self._tree = self._tree, None
+        return tree and map_tensors(tree, detach)
+
+    def write(self, tree: Tree, group: ProcessGroup) -> bool:
+        return self._write_file(self._paths[0], tree)
+
+    def why_no_room(self, tree: Tree, copies: int = 1) -> str:
+        numbers = memory_limit.limit_and_use()
+        return memory_limit.why_no_room_for_copy(*numbers, copies * size_of(tree)) if numbers else ""
+
+    def release(self, group: ProcessGroup) -> None:
+        """Frees the memory, once all ranks have loaded the state."""
+        self._tree = None
+        group.barrier()
+        self.clear()
+
+    def clear(self, *paths: str) -> None:
+        for path in () if self.is_from_later_training else paths or self._paths:
+            with contextlib.suppress(OSError):
+                os.truncate(path, 0)
+
+    def _write_file(self, path: str, tree: Tree, replace: bool = False) -> bool:
+        """The first process to come fills a file. One that is killed meanwhile leaves no archive."""
+        with Path(path).open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if zipfile.is_zipfile(file) and not replace:
+                return False
+            file.seek(0)
+            file.truncate()
+            if why := self.why_no_room(tree):
+                raise NotHandedOver(why)
+            torch.save({**tree, _ORIGIN: self._origin()}, file)
+            return True
+
+    def _read_files(self, paths: Sequence[str]) -> list[Tree]:
+        try:
+            trees = [tree for path in paths if (tree := self._read_file(path))]
+            for tree in trees:
+                self._objects.check(tree.get("rest", tree), SOURCE)
+        except NotHandedOver as error:
+            self.why_not_used, trees = str(error), []
+        except (OSError, CheckpointError) as error:
+            self.why_not_used, trees = f"{SOURCE} could not be read: {error}", []
+        return trees
+
+    def _read_file(self, path: str) -> Tree | None:
+        if not Path(path).stat().st_size:
+            return None
+        with Path(path).open("rb") as file:
+            tree = read_tree(file, mapped_from=path)
+        (code, training, written_in), (own_code, own_training, own_round) = tree.pop(_ORIGIN), self._origin()
+        if written_in == own_round:  # by an earlier program of the same command
+            return None
+        if code != own_code:
+            raise NotHandedOver("the script has changed since the last round")
+        self.is_from_later_training |= training > own_training
+        return tree if training == own_training else None

@@ -1,0 +1,85 @@
+"""A tracked loop returns to its place in the data at any world size."""
+
+import itertools
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+
+from elasticjob.training.agent_link import AgentLink
+from elasticjob.training.data import cursor_for
+from elasticjob.training.data.cursor import Reader
+from elasticjob.training.group.process_group import ProcessGroup
+from tests.support.cursors import SAMPLES, one_epoch
+
+
+class Counting(IterableDataset):
+    def __iter__(self):
+        return iter(range(SAMPLES))
+
+
+class Resumable(IterableDataset):
+    next = 0
+
+    def __iter__(self):
+        while self.next < SAMPLES:
+            self.next += 1
+            yield self.next - 1
+
+    def state_dict(self):
+        return {"next": self.next}
+
+    def load_state_dict(self, state):
+        self.next = state["next"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_distributed_sampler_repeats_samples_only_to_fill_its_last_batch(seed):
+    def make(rank, world):
+        sampler = DistributedSampler(range(SAMPLES), world, rank)
+        sampler.set_epoch(seed)
+        return DataLoader(range(SAMPLES), 3, sampler=sampler)
+
+    used, link = one_epoch(make, seed)
+    assert sorted(used) == list(range(SAMPLES))
+    assert used.total() < SAMPLES + 4
+    assert {note.reason for note in link.state.notes} == {"GlobalBatchChanged"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("stream", [Resumable, Counting])
+def test_a_stream_loses_and_repeats_no_sample(stream, seed, capsys):
+    used, _ = one_epoch(lambda rank, world: DataLoader(stream(), 3), seed)
+    assert sorted(used.elements()) == list(range(SAMPLES))
+    assert ("Counting has no state_dict" in capsys.readouterr().err) == (stream is Counting)
+
+
+def test_a_range_goes_on_wherever_the_script_begins_it():
+    reader = Reader(ProcessGroup(), AgentLink(None).warn_once, True)
+    cursor = cursor_for(range(0, 20, 2))
+    assert list(itertools.islice(cursor.open(None, reader), 4)) == [0, 2, 4, 6]
+    assert list(cursor_for(range(4, 14, 2)).open(cursor.position(), reader)) == [8, 10, 12]
+    assert [cursor_for(range(start, 20, 2)).starts_after(cursor.position()) for start in (8, 10)] == [False, True]
+    assert next(cursor_for(itertools.count()).open(cursor.position(), reader)) == 8
+
+
+def test_a_shuffled_loader_keeps_its_order_and_loads_nothing_twice():
+    loaded = []
+
+    def loader():
+        return DataLoader(range(SAMPLES), 3, shuffle=True, collate_fn=lambda batch: loaded.append(batch) or batch)
+
+    reader = Reader(ProcessGroup(), AgentLink(None).warn_once, True)
+    cursor = cursor_for(loader())
+    batches = list(itertools.islice(cursor.open(None, reader), 5))
+    torch.rand(1)
+    batches += cursor_for(loader()).open(cursor.position(), reader)
+    assert batches == loaded
+    assert sorted(itertools.chain(*batches)) == list(range(SAMPLES))
+
+
+def test_something_opaque_is_named_before_the_first_item():
+    link = AgentLink(None)
+    rest = cursor_for(enumerate("abc")).open({"done": 2}, Reader(ProcessGroup(), link.warn_once, True))
+    assert "cannot look inside this enumerate" in link.state.notes[0].message
+    assert list(rest) == [(2, "c")]
