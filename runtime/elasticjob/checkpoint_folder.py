@@ -181,7 +181,7 @@ class Folder:
                 raise
             shutil.rmtree(partial)  # an earlier round has saved this very step
         _sync_entries(self.path)
-        self._prune(step)
+        self.prune(step)
         return self.path_of(step)
 
     def clear_unfinished(self, below: float) -> None:
@@ -190,7 +190,7 @@ class Folder:
             if (match := _UNFINISHED.fullmatch(path.name)) and int(match[2]) < below:
                 self._remove(path, int(match[2]))
 
-    def _prune(self, newest: int) -> None:
+    def prune(self, newest: int) -> None:
         for step in [step for step in self.steps() if step < newest][self.keep - 1 :]:
             with contextlib.suppress(CheckpointError):  # never delete a checkpoint that we cannot read
                 _read_manifest(self.path_of(step))

@@ -474,6 +474,7 @@ class Session:
         self._saved_step = self.step
         if self.group.rank == 0:
             self._link.report_save(path, self.step)
+            self._stores.drop_older(self.step)
 
     def on_loop_closed(self) -> None:
         script.on_loop_closed(lambda: self.finish(is_early=True))

@@ -144,7 +144,10 @@ def checkpoint(trainer: Any, small: Tree, weights: Tree, optimizers: list[Tree],
     saved: Tree = trainer._checkpoint_connector.dump_checkpoint(False)
     for name, live in trainer.lightning_module.state_dict().items():
         stored = saved["state_dict"].get(name)
-        if hasattr(live, "data_ptr") and hasattr(stored, "data_ptr") and stored.data_ptr() == live.data_ptr():
+        if (
+            not (getattr(live, "is_sparse", True) or getattr(stored, "is_sparse", True))
+            and stored.data_ptr() == live.data_ptr()
+        ):
             saved["state_dict"][name] = weights[name]
     callbacks = {key: state for key, state in small["callbacks"].items() if state}
     saved.update(small, loops=saved["loops"] | small["loops"], callbacks=callbacks)

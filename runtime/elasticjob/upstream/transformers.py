@@ -118,7 +118,7 @@ def state_json(trainer: Any, small: dict[str, Any]) -> str:
 def restore_callbacks(trainer: Any) -> tuple[dict[str, Any], bool]:
     """From the state that Trainer has loaded. Returns our note in it, and whether the training had been stopped."""
     saved, has_stopped = trainer.state.stateful_callbacks, False
-    trainer.args.eval_on_start = False  # it was done before the first step
+    trainer.args.eval_on_start &= not trainer.state.global_step  # it was done before the first step
     for name, alike in _stateful(trainer).items():
         states = saved.setdefault(name, [])
         # Trainer appends to such a list at each save.

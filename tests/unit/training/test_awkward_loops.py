@@ -10,6 +10,7 @@ import sys
 import types
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 from torch.nn.functional import mse_loss
@@ -268,3 +269,25 @@ def test_a_run_that_resumes_between_two_epochs_goes_on_with_the_next_order(tmp_p
         return seen
 
     assert batches(stop_in=2) + batches() == list(itertools.islice(global_batches(8, 8), 4))
+
+
+def test_a_rate_that_numpy_computes_is_kept(tmp_path):
+    def rate_after(steps, folder):
+        as_a_new_process()
+        model, optimizer, _ = make_training(2)
+        scheduler = lr_scheduler.LambdaLR(optimizer, lambda number: numpy.cos(number / 9))
+        for _ in elasticjob.Run(model, optimizer, checkpoint_dir=folder).track(range(steps)):
+            step(model, optimizer)
+            scheduler.step()
+        return optimizer.param_groups[0]["lr"]
+
+    assert rate_after(2, tmp_path) > rate_after(4, tmp_path) == rate_after(4, None)
+
+
+def test_the_search_for_unnamed_state_runs_none_of_the_scripts_code():
+    class Lazy(dict):
+        __len__ = values = __getattribute__ = lambda *_: pytest.fail("it was called")
+
+    model, optimizer, _ = make_training(2)
+    registry = [Lazy(), type("Proxy", (), {"__dict__": property(lambda _: 1 / 0)})()]
+    assert list(elasticjob.Run(model, optimizer).track(range(len(registry)))) == [0, 1]

@@ -121,6 +121,8 @@ class TrainerAdapter(FrameworkAdapter):
         trainer.control.should_training_stop |= must_stop
         if self._restored:
             self._finish_restored_tail()
+        if trainer.control.should_training_stop:
+            self._finish()
 
     def _finish_restored_tail(self) -> None:
         trainer = self.trainer
@@ -128,8 +130,6 @@ class TrainerAdapter(FrameworkAdapter):
         if self._is_epoch_over() and not self._has_ended_epoch:
             trainer.control = trainer.callback_handler.on_epoch_end(trainer.args, trainer.state, trainer.control)
             transformers.log_save_evaluate(trainer, *self._arguments, self._run_tail)
-        if trainer.control.should_training_stop:
-            self._finish()
 
     def _is_epoch_over(self) -> bool:
         control, step = self.trainer.control, self.trainer.state.global_step
@@ -174,10 +174,11 @@ class TrainerAdapter(FrameworkAdapter):
     def _run_tail(self, run: Callable[[], None]) -> None:
         trainer, session = self.trainer, self.session
         is_due = trainer.control.should_evaluate or trainer.control.should_save or self._has_ended_epoch
+        is_logged = trainer.control.should_log
         with transformers.noting_saves(trainer, self._note(is_saving=True)) as saves:
             run()
-        if is_due:
-            session.mark(together=True)
+        if is_due or is_logged:
+            session.mark(together=is_due)
         for path in saves:  # a resume needs more than the model
             session.save(of_all_ranks=True) if trainer.args.save_only_model else session.on_own_save(path)
 

@@ -19,13 +19,18 @@ _LARGEST = 256  # a larger container holds data
 _CLOSED = (type, ModuleType, FunctionType, torch.Tensor, torch.optim.Optimizer, str, bytes)
 
 
-def _parts(item: object) -> list[Any]:
-    """It reads no property, since that would run the script's code."""
-    kind = type(item)
-    if issubclass(kind, _CLOSED):
+def _parts(item: Any) -> list[Any]:
+    """It calls no method of the item's own. Some dicts, such as those of transformers, would import their values."""
+    if issubclass(type(item), _CLOSED):
         return []
-    inside: Any = item if issubclass(kind, (dict, list, tuple)) else vars(item) if kind.__dictoffset__ else ()
-    return list(inside.values() if issubclass(type(inside), dict) else inside) if len(inside) <= _LARGEST else []
+    for kind in (list, tuple):
+        if issubclass(type(item), kind):
+            return list(kind.__iter__(item)) if kind.__len__(item) <= _LARGEST else []
+    try:
+        values = dict.values(item if issubclass(type(item), dict) else object.__getattribute__(item, "__dict__"))
+    except Exception:  # it has no attributes, or is a proxy
+        return []
+    return list(values) if len(values) <= _LARGEST else []
 
 
 def _reachable(roots: Iterable[object]) -> list[Any]:

@@ -97,7 +97,11 @@ class Snapshot:
             for name, module in objects.modules.items()
         }
         self._weights = list(objects.model.parameters())
-        trained = [parameter for parameter in objects.optimized() if parameter.requires_grad]
+        trained = [
+            parameter
+            for parameter in objects.optimized()
+            if parameter.requires_grad and pytorch.is_dense_float(parameter)
+        ]
         self._sampled = [*trained[:1], *trained[len(trained) // 2 :][:1], *trained[-1:]]
         self._extra: dict[str, Any] = {}
         self._changed_before: set[str] | None = None
@@ -136,7 +140,9 @@ class Snapshot:
     def are_weights_swapped(self) -> bool:
         """As for an evaluation with averaged weights. That is often done through `.data`, which no version shows."""
         pairs = zip(self._sample(), self._samples)
-        return not any(now.cpu().nan_to_num().equal(then.cpu().nan_to_num()) for now, then in pairs)
+        return bool(self._samples) and not any(
+            now.cpu().nan_to_num().equal(then.cpu().nan_to_num()) for now, then in pairs
+        )
 
     def tree(self, live: Tree) -> Tree:
         """The whole state as of the snapshot. `live` has the weights and the optimizers' tensors of that time."""

@@ -26,7 +26,7 @@ class NotHandedOver(Exception):
 
 
 def map_tensors(node: Any, change: Callable[[Key, torch.Tensor], object], key: Key = ()) -> Any:
-    """A copy of the containers, with each tensor replaced."""
+    """A copy of the containers, with each tensor replaced. NumPy's numbers, which torch cannot load, become plain."""
     if isinstance(node, torch.Tensor):
         return change(key, node)
     if isinstance(node, dict):
@@ -36,7 +36,8 @@ def map_tensors(node: Any, change: Callable[[Key, torch.Tensor], object], key: K
         return mapped
     if type(node) in (list, tuple):
         return type(node)(map_tensors(value, change, (*key, index)) for index, value in enumerate(node))
-    return copy.deepcopy(node)
+    is_numpy_number = type(node).__module__ == "numpy" and not hasattr(node, "__len__") and hasattr(node, "item")
+    return node.item() if is_numpy_number else copy.deepcopy(node)
 
 
 def tensors_of(tree: Tree) -> dict[Key, torch.Tensor]:

@@ -169,6 +169,11 @@ class Stores:
             # Whether the script had stopped is noted beside a checkpoint, since that can change.
             store.write({**tree, "stopped_in": ""}, group)
 
+    def drop_older(self, step: int) -> None:
+        """Trainer has saved that step, so our checkpoint beside its own is no longer needed."""
+        for store in self._folders[:-1]:
+            store.folder.prune(step)
+
     @property
     def is_saving(self) -> bool:
         return any(store.is_busy for store in self._folders)

@@ -81,7 +81,7 @@ class Memory:
             file.truncate()
             if why := self.why_no_room(tree):
                 raise NotHandedOver(why)
-            torch.save({**tree, _ORIGIN: self._origin()}, file)
+            torch.save({**map_tensors(tree, lambda _, tensor: tensor), _ORIGIN: self._origin()}, file)
             return True
 
     def _read_files(self, paths: Sequence[str]) -> list[Tree]:
