@@ -25,7 +25,7 @@ KEPT_FOLDER = "kept-by-elasticjob"  # for copies of checkpoints that a script wa
 PODS_FOLDER = "shards-of-pods"  # for shards that only a leaving pod had, until a later checkpoint holds them
 _STOP_FILE = "stopped-in"
 _COMPLETE = re.compile(r"step-(\d{9,})")
-_UNFINISHED = re.compile(r"\.(partial|trash)-(\d+)-\w+")
+_UNFINISHED = re.compile(r"\.(partial|trash|replaced)-(\d+)-\w+")
 
 Fingerprints = dict[str, list[int]]
 
@@ -168,12 +168,15 @@ class Folder:
     def _marker(self, tag: int) -> Path:
         return self.path / f".shared-{tag:x}"
 
-    def commit(self, partial: Path, step: int, files: Fingerprints) -> Path:
+    def commit(self, partial: Path, step: int, files: Fingerprints, replaces: bool = False) -> Path:
         with (partial / MANIFEST).open("w") as file:
             json.dump({"format": FORMAT, "step": step, "files": files}, file, indent=1)
             file.flush()
             os.fsync(file.fileno())
         _sync_entries(partial)
+        replaced = self.path / f".replaced-{step}-{uuid.uuid4().hex}"
+        if replaces and self.path_of(step).exists():
+            self.path_of(step).rename(replaced)
         try:
             partial.rename(self.path_of(step))
         except OSError as error:
@@ -181,6 +184,7 @@ class Folder:
                 raise
             shutil.rmtree(partial)  # an earlier round has saved this very step
         _sync_entries(self.path)
+        self._remove(replaced, step)
         self.prune(step)
         return self.path_of(step)
 
@@ -188,7 +192,8 @@ class Folder:
         """Removes what killed writers left. A writer that still runs will fail, because its folder is renamed first."""
         for path in list(self.path.glob("*")):
             if (match := _UNFINISHED.fullmatch(path.name)) and int(match[2]) < below:
-                self._remove(path, int(match[2]))
+                is_only_one = match[1] == "replaced" and not self.path_of(int(match[2])).exists()
+                path.rename(self.path_of(int(match[2]))) if is_only_one else self._remove(path, int(match[2]))
 
     def prune(self, newest: int) -> None:
         for step in [step for step in self.steps() if step < newest][self.keep - 1 :]:

@@ -55,14 +55,15 @@ class Module(lightning.LightningModule):
         return {"optimizer": self.optimizer, "lr_scheduler": {"scheduler": self.scheduler, "interval": "step"}}
 
 
-def fit(module, folder, is_new_process=True, save_every=1, **length):
+def fit(module, folder, is_new_process=True, save_every=1, before=lambda *_: None, **length):
     if is_new_process:
         as_a_new_process()
     lightning.seed_everything(0, verbose=False)
     trainer = lightning.Trainer(**length, **QUIET)
     elasticjob.attach(trainer, global_batch=25, checkpoint_dir=folder, save_every=save_every)
+    before(trainer, module, loader := DataLoader(make_data(), batch_size=25, shuffle=True))
     with pytest.raises(InterruptedError) if module.stop_at else contextlib.nullcontext():
-        trainer.fit(module, DataLoader(make_data(), batch_size=25, shuffle=True))
+        trainer.fit(module, loader)
     return module
 
 
@@ -134,6 +135,38 @@ def test_state_that_could_not_be_loaded_is_refused_at_the_first_step(tmp_path):
     assert len(module.seen) == 1
 
 
+def test_lightning_keeps_an_optimizer_that_the_script_has_replaced(tmp_path):
+    class Replacing(Module):
+        def on_train_epoch_start(self):
+            if self.current_epoch == 1:
+                self.trainer.strategy.setup_optimizers(self.trainer)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.01 * (1 + self.current_epoch), momentum=0.9)
+
+    fit(Replacing(22), tmp_path / "parts", max_epochs=3)
+    resumed, whole = (fit(Replacing(), tmp_path / name, max_epochs=3) for name in ("parts", "whole"))
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def test_a_tuners_trial_steps_are_not_a_training(tmp_path):
+    def tune(trainer, module, loader):
+        module.on_train_batch_end = lambda *_: None
+        lightning.pytorch.tuner.Tuner(trainer).lr_find(module, loader, num_training=3, update_attr=False)
+
+    fit(Module(), tmp_path / "saves", before=tune, max_epochs=1, default_root_dir=tmp_path)
+    assert (tmp_path / "saves/step-000000009").is_dir()
+
+
+def test_lightning_saves_by_itself_where_the_library_cannot_reach_the_state(tmp_path):
+    def shard(trainer, module, loader):
+        module.optimizer.consolidate_state_dict = lambda: None  # as ZeroRedundancyOptimizer has
+
+    modules = [fit(Module(stop), tmp_path, before=shard, max_epochs=2) for stop in (4, 9, None)]
+    assert [batch for module in modules for batch in module.seen] == batches(0, 18)
+    torch.testing.assert_close(modules[-1].layers.state_dict(), weights_after(18, WIDTH))
+
+
 def train(folder, stop_at=None, is_new_process=True, **settings):
     """Returns the steps that it took, and the weights."""
     if is_new_process:
@@ -149,7 +182,7 @@ def train(folder, stop_at=None, is_new_process=True, **settings):
         def forward(self, inputs, targets):
             if trainer.state.global_step == stop_at:
                 raise InterruptedError
-            taken.append(trainer.state.global_step + 1)
+            taken.extend([trainer.state.global_step + 1] * self.training)
             return {"loss": mse_loss(layers(inputs), targets)}
 
     settings = {"max_steps": 12, "save_steps": 3, "max_grad_norm": 0, "seed": 0, "disable_tqdm": True, **settings}
@@ -157,7 +190,8 @@ def train(folder, stop_at=None, is_new_process=True, **settings):
         str(folder), per_device_train_batch_size=25, use_cpu=True, report_to=[], **settings
     )
     rows = [{"inputs": inputs, "targets": targets} for _, inputs, targets in make_data()]
-    trainer = transformers.Trainer(Model(), arguments, train_dataset=rows, optimizers=(optimizer, scheduler))
+    data = {"train_dataset": rows, "eval_dataset": rows[:8]}
+    trainer = transformers.Trainer(Model(), arguments, optimizers=(optimizer, scheduler), **data)
     elasticjob.attach(trainer, global_batch=25)
     with pytest.raises(InterruptedError) if stop_at else contextlib.nullcontext():
         trainer.train()
@@ -201,6 +235,23 @@ def test_each_of_two_trainers_has_its_own_checkpoints(tmp_path, saves):
     assert_resumes_after(12, tmp_path, save_strategy=saves)
     assert_resumes_after(6, tmp_path, is_new_process=False)
     assert (tmp_path / "training-2/checkpoint-12").is_dir()
+
+
+def test_a_finished_trainer_that_keeps_only_its_best_checkpoint_trains_no_more(tmp_path):
+    settings = {"eval_strategy": "steps", "eval_steps": 3, "label_names": ["targets"], "prediction_loss_only": True}
+    settings |= {"load_best_model_at_end": True, "greater_is_better": True, "save_total_limit": 1}
+    (_, best), (taken, again) = train(tmp_path, **settings), train(tmp_path, **settings)
+    assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-3"]
+    assert taken == []
+    torch.testing.assert_close(again, best)
+
+
+def test_a_sharded_trainer_saves_its_last_step_by_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr("elasticjob.upstream.transformers.is_sharded", lambda trainer: True)
+    train(tmp_path, stop_at=8)
+    assert_resumes_after(6, tmp_path, save_strategy="no")
+    assert_resumes_after(12, tmp_path, save_strategy="no")
+    assert not (tmp_path / "_elasticjob").exists()
 
 
 def test_a_trainer_that_lacks_a_name_runs_without_the_library_and_says_so(tmp_path, monkeypatch, capsys):

@@ -70,8 +70,8 @@ class Reason(str, Enum):
         "Check that the volume's owner fits the pod's securityContext.",
         pattern=r"CheckpointError: .*(cannot be written|is not shared)")
     CHECKPOINT_REFUSED = "CheckpointRefused", Entry(
-        Topic.FAULT, "The newest checkpoint does not fit the script's model, optimizer or `extra`, or a newer "
-        "release of ElasticJob wrote it.",
+        Topic.FAULT, "The newest checkpoint does not fit the script's model, optimizer or `extra`, or another "
+        "training or a newer release of ElasticJob wrote it.",
         "Nothing was changed on disk. Use another checkpointDir, or the script and release that wrote this one.",
         pattern=r"CheckpointError: .*(is from another model|has format)")
     CHECKPOINT_LOST = "CheckpointLost", Entry(

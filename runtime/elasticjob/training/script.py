@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import collections
 import contextlib
-import dis
 import functools
 import os
 import sys
@@ -16,7 +15,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Protocol
 
-from elasticjob.checkpoint_folder import Folder
+from elasticjob.checkpoint_folder import Folder, refused
+from elasticjob.hooks import bytecode
 from elasticjob.hooks.installed import callers, module_of
 from elasticjob.protocol.reasons import Reason, with_reason
 from elasticjob.protocol.settings import variable
@@ -28,7 +28,7 @@ class Training(Protocol):
     def close(self) -> None: ...
 
 
-_trainings: collections.Counter[Path | None] = collections.Counter()  # in each folder, and under None in all
+_trainings: collections.Counter[Path | None] = collections.Counter()
 _current: list[Training] = []
 _errors: list[Exception] = []
 
@@ -51,11 +51,36 @@ def identity() -> str:
 
 
 def next_training(folder: Folder | None) -> tuple[int, Folder | None]:
-    """Its number in the script, and its folder. The first training that names a folder gets that very one."""
-    _trainings.update({None, folder.path if folder else None})
-    if folder and (number := _trainings[folder.path]) > 1:
-        folder = Folder(folder.path / f"training-{number}", folder.keep)
-    return _trainings[None], folder
+    """Its number among the trainings that name this folder, and its own folder. The first gets that very one."""
+    path = folder.path if folder else None
+    _trainings[path] += 1
+    if folder and _trainings[path] > 1:
+        folder = Folder(folder.path / f"training-{_trainings[path]}", folder.keep)
+    return _trainings[path], folder
+
+
+def is_in_first_training() -> bool:
+    return sum(_trainings.values()) == 1
+
+
+def place() -> str:
+    """Where the main script is, with the variables of the loops that it is in, such as `line 20 (fold=1)`."""
+    main, places = getattr(sys.modules["__main__"], "__file__", None), []
+    for frame in callers(sys._getframe()):
+        if frame.f_code.co_filename == main:
+            values = [(name, frame.f_locals.get(name)) for name in bytecode.loop_variables(frame)]
+            plain = ", ".join(f"{name}={value!r}" for name, value in values if type(value) in (int, float, str))
+            places.append(f"line {frame.f_lineno}" + f" ({plain})" * bool(plain))
+    return f"{digest()}: {' from '.join(places)}"
+
+
+def check_same_training(saved_place: str, own_place: str) -> None:
+    """Trainings that share a folder are told apart by their order, which changes if a script skips a finished one."""
+    (saved_script, _, saved), (own_script, _, own) = saved_place.partition(": "), own_place.partition(": ")
+    if saved_script == own_script and saved != own:
+        why = f"that was made at {saved} of the script, and this one at {own}"
+        fix = "Make the same trainings at each start, since a finished one takes no step, or give each its own folder"
+        raise refused(f"the saved state is from another training: {why}. {fix}")
 
 
 def begin(training: Training) -> None:
@@ -92,26 +117,22 @@ def _watch_process() -> None:
 def on_loop_closed(finish: Callable[[], None]) -> None:
     """Calls `finish` if the script has left its loop with `break` or `return`, and not with an error.
 
-    Python closes a loop's generator in both cases, but only the first drops it with an instruction of its own. It also
-    ignores an error that is raised now, so that ends the process later.
+    Python ignores an error that is raised while it closes a loop, so that one ends the process later.
     """
-    for frame in callers(sys._getframe()):
-        instruction = dis.opname[frame.f_code.co_code[max(frame.f_lasti, 0)]]
-        if not module_of(frame).startswith(("elasticjob.", "contextlib")) and not instruction.startswith(
-            ("YIELD", "RESUME")
-        ):
-            try:
-                if instruction in ("POP_TOP", "POP_ITER"):
-                    finish()
-            except Exception as error:
-                _errors.append(error)
-            return
+    frames = (
+        each for each in callers(sys._getframe()) if not module_of(each).startswith(("elasticjob.", "contextlib"))
+    )
+    try:
+        if bytecode.is_leaving_a_loop(frames):
+            finish()
+    except Exception as error:
+        _errors.append(error)
 
 
 def explain_unset_variables(has_not_stepped: Callable[[], bool]) -> None:
     def explain(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if isinstance(error, (NameError, ZeroDivisionError)) and has_not_stepped() and not vars(error):
-            cause = "The job resumed at the end of a loop, so that loop ran no turn and set no variable"
+            cause = "The job resumed at the end of a loop, so the body of that loop did not run, and set no variable"
             error.args = (f"{error}. {cause}. Keep what you need after it in a dict in `extra`",)
             with_reason(error, Reason.LOOP_VARIABLE_UNSET)
         following(kind, error, trace)

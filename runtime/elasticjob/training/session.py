@@ -6,6 +6,7 @@ last `finish`. What is due after a step's update, such as an evaluation, is its 
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import threading
@@ -81,7 +82,7 @@ class Session:
         self.is_exact = False  # whether this rank draws the same random numbers as the one that `own` is from
         self.is_in_step = False  # a step is counted, and has no mark yet
         self.has_stopped = False  # the script has left its loop early at the restored step, and must not train on
-        self.job = script.identity()
+        self.job, self.place = script.identity(), script.place()
         self._link, self._device, self._adapter, self._progress = agent_link(), device, Adapter(), Progress()
         self._number, self._folder = script.next_training(Folder(folder, keep) if folder else None)
         self._group: ProcessGroup | None = None
@@ -141,6 +142,8 @@ class Session:
         """For a framework, once it has made its objects and knows its step."""
         self._progress.step = step
         self._take_up()
+        if not self.objects.optimizers:
+            self._stores.leave_to_framework(self._adapter.write)
         self.mark()
         self._join()
         self.enter_loop()
@@ -177,11 +180,15 @@ class Session:
             is_past = adapter.is_past if adapter.has_own_checkpoints else None
             self._restored = self._stores.newest(self.group, objects, self._has_state, is_past)
             if self._restored:
+                self.check_same_training(self._restored.get("place", ""))
                 adapter.restore(self._restored)
             if objects.optimizers:
                 self._take_up()
         except GroupBroke as error:
             self._on_group_broke(error)
+
+    def check_same_training(self, saved_place: str) -> None:
+        script.check_same_training(saved_place, self.place)
 
     def _take_up(self) -> None:
         (tree, self._restored), group, progress = (self._restored, None), self.group, self._progress
@@ -191,6 +198,7 @@ class Session:
             self.objects.restore(tree)
         if tree:
             progress.restore(tree)
+        progress.place = self.place
         with self._updates.marking():
             self._updates.snapshot.take()
         self._has_state, self._is_checked = True, self._is_checked or progress.step > 0
@@ -299,15 +307,19 @@ class Session:
                 self.count_step()
             self._updates.end()
 
-    def count_step(self) -> None:
+    def count_step(self, is_marked_next: bool = False) -> None:
         progress, self.is_in_step = self._progress, True
-        progress.step, progress.marks, progress.ranks = progress.step + 1, 0, [self._own_mark()]
+        progress.step, progress.marks = progress.step + 1, 0
+        if not is_marked_next:
+            progress.ranks = [self._own_mark()]
         counter.reach(progress.step)
+        self._stores.on_first_step()
         if not self._link.state.stepped:
             self._link.report(stepped=True)
 
     def _own_mark(self) -> Tree:
-        return {"random": generators.capture(), **thaw(freeze(self._adapter.mark()))}
+        own = self._adapter.mark() if self.objects.optimizers else {}
+        return {"random": generators.capture(), **thaw(freeze(own))}
 
     def mark(self, together: bool = False, has_rest: bool = False) -> None:
         """Makes the present state the one that a new round takes. With `has_rest`, a better mark follows at once.
@@ -435,29 +447,36 @@ class Session:
             return {"step": self.step}
         return without_unloadable_settings(self._adapter.capture(tree or self.objects.tree()))
 
+    def _tree_to_save(self) -> Tree | None:
+        """In a step's tail, it is that of the last mark, because a resume does the whole tail again."""
+        with contextlib.suppress(NotHandedOver):
+            if self.objects.optimizers and not (self.is_in_step or self.has_updated or self._is_after_loop):
+                return self._updates.snapshot.tree(self.objects.tree())
+        return None
+
     @property
     def _is_saved_together(self) -> bool:
         return self.objects.is_sharded or not self.objects.optimizers
 
-    def save(self, of_all_ranks: bool = False) -> None:
+    def save(self, of_all_ranks: bool = False, again: bool = False) -> None:
         """With `of_all_ranks`, every rank must call it, and the checkpoint holds the marks of each."""
-        group, is_new = self.group, self.step != self._saved_step
+        group, is_new = self.group, again or self.step != self._saved_step
         self._saved_step, self._saved_at = self.step, time.monotonic()
         if not self._folder:
             return
-        tree = self._capture() if of_all_ranks or self._is_saved_together or group.rank == 0 else {}
+        tree = self._capture(self._tree_to_save()) if of_all_ranks or self._is_saved_together or group.rank == 0 else {}
         if of_all_ranks and tree.get("ranks"):
             tree["ranks"] = peers.collect(group, tree["ranks"][0])
         if self._is_saved_together and is_new:
-            self._write(tree, group.is_true_on_any(not self.objects.has_finite_weights()))
+            self._write(tree, group.is_true_on_any(not self.objects.has_finite_weights()), again)
         elif not self._is_saved_together and group.rank == 0:
-            self._write(tree, not self.objects.has_finite_weights())
+            self._write(tree, not self.objects.has_finite_weights(), again)
 
-    def _write(self, tree: Tree, is_worthless: bool) -> None:
+    def _write(self, tree: Tree, is_worthless: bool, again: bool = False) -> None:
         if is_worthless:  # so that the last good checkpoint stays the newest
             script.say(f"step {self.step} is not saved, because its weights are NaN or infinite")
         else:
-            self._stores.save(tree, self.group, self.objects)
+            self._stores.save(tree, self.group, self.objects, again)
         self._link.schedule_save(False)
 
     def _save_alone(self) -> None:
@@ -476,20 +495,27 @@ class Session:
             self._link.report_save(path, self.step)
             self._stores.drop_older(self.step)
 
-    def on_loop_closed(self) -> None:
-        script.on_loop_closed(lambda: self.finish(is_early=True))
+    def on_loop_closed(self, has_finished_turn: bool) -> None:
+        script.on_loop_closed(lambda: self._finish_early(has_finished_turn))
 
-    def finish(self, is_early: bool = False) -> None:
-        """Saves the last step, or raises. `is_early` says that the script has left its loop before the end."""
-        if is_early and (self.has_failed or self._updates.is_closed):
+    def _finish_early(self, has_finished_turn: bool) -> None:
+        progress = self._progress
+        if self.has_failed or self._updates.is_closed:
             return
-        if is_early:  # a script whose pod is leaving may have stopped only for a signal
-            with self._updates.marking():
-                self._progress.stopped_in = "" if self._link.orders.leaving else self.job
-                self._updates.snapshot.take()
+        with self._updates.marking():
+            progress.ranks = [self._own_mark()] if has_finished_turn else progress.ranks
+            progress.stopped_in = "" if self._link.orders.leaving else self.job  # or else it may have obeyed a signal
+            self._updates.snapshot.take()
+        if self.step:
+            self.save(again=True)  # even if this step is saved, since the tail that has run since will not run again
+        self._stores.finish(self.step, progress.stopped_in if self.group.rank == 0 else "")
+        self._link.report(is_unsaved=False)
+
+    def finish(self, of_all_ranks: bool = False) -> None:
+        """Saves the last step, or raises."""
         if self.step != self._saved_step:
-            self.save()
-        self._stores.finish(self.step, self._progress.stopped_in if is_early and self.group.rank == 0 else "")
+            self.save(of_all_ranks)
+        self._stores.finish(self.step, "")
         self._link.report(is_unsaved=False)
 
     def close(self) -> None:

@@ -25,6 +25,7 @@ _NAMES = (
     ),
     *(f"fit_loop.epoch_loop.{name}" for name in _OF_EPOCH_LOOP),
 )
+_CALLBACK = "ElasticCallback"
 _OF_METRIC = ("prog_bar", "logger", "on_step", "on_epoch", "add_dataloader_idx")
 
 Tree = dict[str, Any]
@@ -46,12 +47,37 @@ def use_all_pods(trainer: Any) -> bool:
 def install(trainer: Any, fit: Callable[..., Any], loader: Callable[..., Any], hooks: Mapping[str, Any]) -> None:
     modules = (kind.__module__.partition(".trainer")[0] for kind in type(trainer).__mro__)
     base = sys.modules[next(module for module in modules if module in PACKAGES)].Callback
-    callback = type("ElasticCallback", (base,), {name: staticmethod(hook) for name, hook in hooks.items()})()
+    callback = type(_CALLBACK, (base,), {name: staticmethod(hook) for name, hook in hooks.items()})()
     # A step must be marked before a progress bar shows its metrics, which may take a collective.
     bars = [place for place, other in enumerate(trainer.callbacks) if other is trainer.progress_bar_callback]
     trainer.callbacks.insert(bars[0] if bars else len(trainer.callbacks), callback)
     around_each_call(trainer, "fit", fit)
     around_each_call(trainer.strategy, "process_dataloader", loader)
+
+
+def is_only_tuning(trainer: Any) -> bool:
+    """A Tuner calls `fit` for a few trial steps, and then undoes them."""
+    return any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks)
+
+
+def _after_ours(trainer: Any) -> list[Any] | None:
+    """The callbacks after ours. None during a tuning callback's trial steps, which run without the others."""
+    places = [place for place, callback in enumerate(trainer.callbacks) if type(callback).__name__ == _CALLBACK]
+    return trainer.callbacks[places[0] + 1 :] if places else None
+
+
+def has_later_hooks(trainer: Any) -> bool:
+    """Whether anything after our callback's on_train_batch_end may change the state, or save it."""
+
+    def acts(owner: Any) -> bool:
+        if hasattr(owner, "_every_n_train_steps"):
+            return bool(owner._every_n_train_steps or owner._train_time_interval)
+        is_own = not getattr(owner.on_train_batch_end, "__module__", "").endswith(
+            (".core.hooks", ".callbacks.callback")
+        )
+        return is_own and owner is not trainer.progress_bar_callback
+
+    return any(map(acts, [*(_after_ours(trainer) or ()), trainer.lightning_module]))
 
 
 def is_sharded(trainer: Any) -> bool:
@@ -61,7 +87,8 @@ def is_sharded(trainer: Any) -> bool:
 
 def objects(trainer: Any) -> tuple[Any, Any, Tree]:
     """The model, its first optimizer, and the other optimizers and the schedulers."""
-    if is_sharded(trainer) or not trainer.optimizers:
+    has_zero = any(hasattr(optimizer, "consolidate_state_dict") for optimizer in trainer.optimizers)
+    if is_sharded(trainer) or has_zero or not trainer.optimizers:
         return trainer.lightning_module, None, {}
     first, *others = trainer.optimizers
     extra = {f"optimizer {place}": optimizer for place, optimizer in enumerate(others)}
@@ -74,17 +101,17 @@ def hooked(trainer: Any, run: Around, after_hooks: Callable[[], None], batch: Ar
     """For one fit. `batch` is around a batch's validation, and `epoch` around the hooks and saves of an epoch's end."""
     loop = trainer.fit_loop
 
-    def end_batch(end: Callable[..., None], *args: Any) -> None:
-        batch(lambda: end(*args))
+    def unless_tuning(hook: Around) -> Callable[..., None]:
+        return lambda call, *args: call(*args) if _after_ours(trainer) is None else hook(lambda: call(*args))
 
     def end_hooks(end: Callable[[], None]) -> None:
         end()
         after_hooks()
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(around_calls(loop, "run", run))
-        stack.enter_context(around_calls(loop, "on_advance_end", epoch))
-        stack.enter_context(around_calls(loop.epoch_loop, "on_advance_end", end_batch))
+        stack.enter_context(around_calls(loop, "run", unless_tuning(run)))
+        stack.enter_context(around_calls(loop, "on_advance_end", unless_tuning(epoch)))
+        stack.enter_context(around_calls(loop.epoch_loop, "on_advance_end", unless_tuning(batch)))
         stack.enter_context(around_calls(trainer._logger_connector, "on_batch_end", end_hooks))
         yield
 
@@ -195,7 +222,7 @@ def resume_loop(trainer: Any, passes_then: int, passes_now: int, saved_metrics: 
 def go_on_from_here(trainer: Any, is_in_epoch: bool, has_ended: bool, tail: Around) -> None:
     """The next run of the loop enters the loaded epoch, even after its last step, and calls `tail` first."""
     loop, batches, kind = trainer.fit_loop, trainer.fit_loop.epoch_loop, type(trainer.fit_loop)
-    always = {"skip": has_ended} | ({"done": False} if is_in_epoch else {})
+    always = {"skip": has_ended} | ({"done": False, "restarted_mid_epoch": True} if is_in_epoch else {})
 
     def start(original: Callable[[Any], None], fetcher: Any) -> None:
         del batches.reset, batches.on_run_start
@@ -208,6 +235,9 @@ def go_on_from_here(trainer: Any, is_in_epoch: bool, has_ended: bool, tail: Arou
         del loop.reset
         loop.__class__ = loop.__class__ if is_in_epoch else kind
         original()
+        if is_in_epoch and hasattr(kind, "restarted_mid_epoch"):  # such a release does not begin the epoch again
+            loop.epoch_progress.increment_ready()
+            loop.epoch_progress.increment_started()
 
     if is_in_epoch:
         around_each_call(batches, "reset", lambda original: None)

@@ -50,6 +50,18 @@ def is_at_last_step(trainer: Any) -> bool:
     return bool(trainer.state.global_step >= trainer.state.max_steps)
 
 
+def is_due_on_all_ranks(trainer: Any) -> bool:
+    """An evaluation, or a save by the script's settings. One that a callback asks for may be due on one rank only."""
+    control, state = trainer.control, trainer.state
+    is_regular = is_at_last_step(trainer) or (state.save_steps and not state.global_step % state.save_steps)
+    return bool(control.should_evaluate or (control.should_save and is_regular))
+
+
+def deletes_last_checkpoint(trainer: Any) -> bool:
+    """After training, it keeps only the best one."""
+    return bool(trainer.args.save_total_limit == 1 and trainer.state.best_model_checkpoint)
+
+
 def divides_loss(trainer: Any, counts_labels: bool) -> bool:
     """Whether Trainer divides a loss by the number of accumulation steps."""
     is_scaled = getattr(trainer, "loss_is_scaled_for_ga", None)

@@ -291,3 +291,77 @@ def test_the_search_for_unnamed_state_runs_none_of_the_scripts_code():
     model, optimizer, _ = make_training(2)
     registry = [Lazy(), type("Proxy", (), {"__dict__": property(lambda _: 1 / 0)})()]
     assert list(elasticjob.Run(model, optimizer).track(range(len(registry)))) == [0, 1]
+
+
+SKIPS_FINISHED_FOLDS = """
+import pathlib, sys, torch, elasticjob
+for fold, name in enumerate("ab"):
+    if (done := pathlib.Path(__file__).with_name(name)).exists():
+        continue
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in elasticjob.Run(model, optimizer, checkpoint_dir=done.with_name("saves")).track(range(2)):
+        optimizer.step()
+    done.touch()
+    sys.exit()
+"""
+
+
+def test_a_script_that_skips_a_finished_training_does_not_get_that_ones_state(tmp_path):
+    (tmp_path / "train.py").write_text(SKIPS_FINISHED_FOLDS)
+    first, second = (subprocess.run([sys.executable, tmp_path / "train.py"], capture_output=True) for _ in range(2))
+    assert (first.returncode, second.returncode) == (0, 1)
+    assert b"made at line 8 (fold=0, name='a') of the script, and this one at line 8 (fold=1," in second.stderr
+
+
+def epochs_with_a_tail(folder, save_in=None, break_in=None):
+    as_a_new_process()
+    (model, optimizer, scheduler), best = make_training(2), {}
+    run = elasticjob.Run(model, optimizer, extra={"best": best}, checkpoint_dir=folder, save_every=break_in and 2)
+    for epoch in run.track(range(4)):
+        for _ in run.track(range(2)):
+            step(model, optimizer)
+        scheduler.step()
+        best["epoch"] = epoch
+        run._session._stores.wait()
+        if epoch == save_in:
+            run.save()
+            run._session._stores.wait()
+            raise InterruptedError
+        if epoch == break_in:
+            break
+    return scheduler.last_epoch, best
+
+
+def test_a_save_after_an_epoch_does_not_make_the_code_before_it_count_twice(tmp_path):
+    with pytest.raises(InterruptedError):
+        epochs_with_a_tail(tmp_path, save_in=1)
+    assert epochs_with_a_tail(tmp_path) == (4, {"epoch": 3})
+
+
+def test_an_early_stop_keeps_what_followed_a_step_that_was_saved_already(tmp_path, monkeypatch):
+    monkeypatch.setenv("ELASTICJOB_RUN_ID", "one")
+    assert epochs_with_a_tail(tmp_path, break_in=1) == epochs_with_a_tail(tmp_path) == (2, {"epoch": 1})
+    monkeypatch.setenv("ELASTICJOB_RUN_ID", "another")
+    assert epochs_with_a_tail(tmp_path) == (4, {"epoch": 3})
+
+
+def test_a_checkpoint_that_was_being_replaced_is_taken_back(tmp_path):
+    three_folds(tmp_path, stop_at=(0, 1))
+    (tmp_path / "step-000000002").rename(tmp_path / ".replaced-2-ab")
+    assert three_folds(tmp_path)[0] == (0, 2)
+
+
+def test_a_break_in_a_second_loop_over_steps_is_remembered(tmp_path, monkeypatch):
+    def last_step():
+        as_a_new_process()
+        run = elasticjob.Run(*make_training(2)[:2], checkpoint_dir=tmp_path)
+        for until in (4, 20):
+            for each in run.steps(elasticjob.Sampler(8, 2), until=until):
+                list(each)
+                if each.commit() and each.number == 7:
+                    break
+        return run.step
+
+    monkeypatch.setenv("ELASTICJOB_RUN_ID", "one")
+    assert last_step() == last_step() == 7

@@ -59,7 +59,12 @@ class TrainerAdapter(FrameworkAdapter):
         """It travels in Trainer's own state, so that Trainer's checkpoints have it too."""
         control = self.trainer.control
         due = {name: getattr(control, name) and not is_saving for name in ("should_evaluate", "should_save")}
-        return {"job": self.session.job, "has_ended_epoch": self._has_ended_epoch, "due": due}
+        return {
+            "job": self.session.job,
+            "place": self.session.place,
+            "has_ended_epoch": self._has_ended_epoch,
+            "due": due,
+        }
 
     def capture(self, tree: Tree) -> Tree:
         own = dict(tree["ranks"][0])
@@ -106,6 +111,7 @@ class TrainerAdapter(FrameworkAdapter):
     def _on_train_begin(self, tell: Callable[[], Any]) -> None:
         trainer, session = self.trainer, self.session
         note, has_stopped = transformers.restore_callbacks(trainer) if self._restored else ({}, False)
+        session.check_same_training(note.get("place", ""))
         vars(trainer.control).update(note.get("due", {}))
         self._has_ended_epoch = note.get("has_ended_epoch", True)
         # A new job may go on after an early stop, or with more steps.
@@ -163,7 +169,7 @@ class TrainerAdapter(FrameworkAdapter):
         if self._is_over:
             return
         if session.step < self.trainer.state.global_step:
-            session.count_step()
+            session.count_step(is_marked_next=True)
             session.mark()
         self._run_tail(run)
         if self._has_ended_epoch and self.trainer.control.should_training_stop:
@@ -173,16 +179,18 @@ class TrainerAdapter(FrameworkAdapter):
 
     def _run_tail(self, run: Callable[[], None]) -> None:
         trainer, session = self.trainer, self.session
-        is_due = trainer.control.should_evaluate or trainer.control.should_save or self._has_ended_epoch
-        is_logged = trainer.control.should_log
+        is_due = any(getattr(trainer.control, name) for name in ("should_log", "should_evaluate", "should_save"))
+        is_of_all = self._has_ended_epoch or transformers.is_due_on_all_ranks(trainer)
         with transformers.noting_saves(trainer, self._note(is_saving=True)) as saves:
             run()
-        if is_due or is_logged:
-            session.mark(together=is_due)
+        if is_due or is_of_all:
+            session.mark(together=is_of_all)
         for path in saves:  # a resume needs more than the model
-            session.save(of_all_ranks=True) if trainer.args.save_only_model else session.on_own_save(path)
+            session.save(is_of_all) if trainer.args.save_only_model else session.on_own_save(path)
 
     def _finish(self) -> None:
         """Before Trainer loads its best model."""
         self._is_over = True
+        if transformers.deletes_last_checkpoint(self.trainer):
+            self.session.save()
         self.session.finish()

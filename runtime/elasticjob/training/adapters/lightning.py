@@ -39,6 +39,8 @@ class LightningAdapter(FrameworkAdapter):
     def _fit(self, fit: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Resumes from the newest state. A checkpoint that the script names is used only if there is none."""
         trainer, settings = self.trainer, self.settings
+        if lightning.is_only_tuning(trainer):
+            return fit(*args, **kwargs)
         if "WORLD_SIZE" in os.environ:  # or else Lightning starts the other processes itself, later
             trainer.strategy.setup_environment()
         folder = settings.folder or Path(trainer.default_root_dir, "checkpoints")
@@ -123,19 +125,20 @@ class LightningAdapter(FrameworkAdapter):
             trainer.should_stop = bool(session.job) and loaded.get("stopped_in") == session.job
             self._has_ended = loaded.get("has_ended", False) and trainer.fit_loop.done
             lightning.go_on_from_here(trainer, is_in_epoch, self._has_ended, self._finish_restored_tail)
-        session.keep(*lightning.objects(trainer))
+        self._kept = lightning.objects(trainer)
+        session.keep(*self._kept)
         session.begin(self._steps)
         try:
             run()
             self._has_ended = True
             session.mark(together=True)
-            session.finish()
+            session.finish(of_all_ranks=True)
         finally:
             session.leave_loop()
         return None
 
     def _finish_restored_tail(self, end_batch: Callable[[], None]) -> None:
-        self.session.put_back()  # the hooks at the epoch's start have run again
+        self.session.put_back()  # hooks such as on_train_start have run again
         if self._due == _SAVES:
             lightning.save_as_after_a_batch(self.trainer)
         if self._due:
@@ -149,6 +152,9 @@ class LightningAdapter(FrameworkAdapter):
             self.session.hand_over(is_exiting=True)  # Lightning is about to take its objects apart
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        if (objects := lightning.objects(trainer)) != self._kept:  # the script has replaced its optimizers
+            self._kept = objects
+            self.session.keep(*objects)
         passes = self.sampler.passes
         share = self.sampler.shares(self._position)[index % passes]
         self._factor = share.weight * passes * trainer.world_size  # undoes Lightning's even average
@@ -159,10 +165,12 @@ class LightningAdapter(FrameworkAdapter):
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
         ends_epoch = index + 1 >= trainer.num_training_batches  # limit_train_batches may end it early
         if (index + 1) % self.sampler.passes == 0 or ends_epoch:
-            self._steps, self._due, self._is_in_epoch = self._steps + 1, _SAVES, True
+            self._steps, self._is_in_epoch = self._steps + 1, True
             self._seek(Position(self._position.epoch + 1) if ends_epoch else self.sampler.after(self._position))
-            self.session.count_step()
-            self.session.mark(has_rest=True)
+            has_rest = lightning.has_later_hooks(trainer)
+            self._due = _SAVES if has_rest else _VALIDATION
+            self.session.count_step(is_marked_next=True)
+            self.session.mark(has_rest=has_rest)
 
     def _after_batch_hooks(self) -> None:
         """The module's on_train_batch_end follows every callback's, and many update a moving average of the weights."""

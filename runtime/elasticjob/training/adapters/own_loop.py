@@ -16,6 +16,7 @@ def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 class OwnLoop(Adapter):
+    is_in_tail = False  # of an outermost loop's turn, whose inner loop has run to its end
     counts_updates = False  # each step of the run's own optimizer is a step of the run
 
     def __init__(self, session: Session, model: torch.nn.Module) -> None:
@@ -53,7 +54,7 @@ class OwnLoop(Adapter):
                 session.explain_unset_variables()
             session.finish()
         except GeneratorExit:
-            session.on_loop_closed()
+            session.on_loop_closed(self.is_in_tail)
             raise
         finally:
             self._is_in_loop = False

@@ -64,10 +64,11 @@ class Step:
 
 class StepLoop(OwnLoop):
     in_place = "summed"
-    _position = Position()
+    _position, _loops = Position(), 0
+    _loops_done = 0  # by earlier processes of this job
 
     def mark(self) -> Tree:
-        return {"position": list(self._position)}
+        return {"position": list(self._position), "loop": self._loops, "job": self.session.job}
 
     def restore(self, tree: Tree) -> None:
         """Older checkpoints have the position at their top."""
@@ -83,10 +84,13 @@ class StepLoop(OwnLoop):
         session, is_first = self.session, not self.session.has_resumed
         if is_first:
             self.resume()
+            if session.job and session.own.get("job") == session.job:
+                self._loops_done = session.own["loop"] - (not session.has_stopped)
+        self._loops += 1
         session.foresee(min(until, epochs * sampler.steps_per_epoch))
         batches: Iterator[Any] | None = None
         with self.outermost_loop():
-            while not (is_first and session.has_stopped):
+            while self._loops > self._loops_done:
                 position = self._position = sampler.within_the_data(self._position)
                 if session.step >= until or position.epoch >= epochs:
                     break
@@ -97,7 +101,9 @@ class StepLoop(OwnLoop):
                 if batches is None or position.offset == 0:
                     sampler.seek(position, session.group.rank, session.group.world_size)
                     batches = iter(loader)
-                    if position.offset and is_first:  # beginning a DataLoader draws a number, which was drawn already
+                    if (
+                        position.offset and self._loops == self._loops_done + 1
+                    ):  # beginning a DataLoader draws a number, which was drawn already
                         session.restore_generators()
                 yield from self._one_step(batches, sampler, until, epochs)
 

@@ -133,9 +133,11 @@ class Tracker(OwnLoop):
                 self._to_resume = []
                 if session.has_failed:
                     continue
+                self.is_in_tail = depth == 2
                 if is_empty:
                     session.explain_unset_variables()
                 return
+            self.is_in_tail = False
             self._collectives = pytorch.collectives_started() if session.is_in_place else -1
             with pytorch.scaled_backward(cursor.weight):
                 yield item

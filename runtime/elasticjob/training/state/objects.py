@@ -29,6 +29,7 @@ class Progress:
     each_step: list[str] | None = None  # the names in `extra` that every step changes
     updating: list[str] = dataclasses.field(default_factory=list)  # the optimizers that have ever stepped
     interleaves: bool = False  # a collective has run between the updates of one step
+    place: str = ""  # in the script, where the training was made
     stopped_in: str = ""  # the job in which the script has left its loop here, before the loop's end
 
     def restore(self, tree: Tree) -> None:
@@ -38,7 +39,7 @@ class Progress:
 class Objects:
     def __init__(self, model: torch.nn.Module, optimizer: Any, extra: Mapping[str, Any], progress: Progress) -> None:
         kinds = {kind.__name__ for module in model.modules() for kind in type(module).__mro__}
-        if "FullyShardedDataParallel" in kinds:
+        if optimizer and "FullyShardedDataParallel" in kinds:
             raise TypeError("FullyShardedDataParallel is not supported: use torch.distributed.fsdp.fully_shard")
         for name, item in extra.items():
             if not isinstance(item, dict) and not (hasattr(item, "state_dict") and hasattr(item, "load_state_dict")):
@@ -47,8 +48,8 @@ class Objects:
         self.ddp = outer if isinstance(outer, torch.nn.parallel.DistributedDataParallel) else None
         self.model: torch.nn.Module = pytorch.without_compiler(self.ddp.module) if self.ddp else outer
         self.extra = {name: accelerate.unwrap_optimizer(item) for name, item in extra.items()}
-        self.progress, self.is_sharded = progress, "FSDPModule" in kinds
-        self.modules = {MAIN: self.model, **self._of_kind(torch.nn.Module)}
+        self.progress, self.is_sharded = progress, bool(optimizer) and "FSDPModule" in kinds
+        self.modules = {MAIN: self.model, **self._of_kind(torch.nn.Module)} if optimizer else {}
         self.optimizers = {MAIN: accelerate.unwrap_optimizer(optimizer)} if optimizer else {}
         self.optimizers.update(self._of_kind(torch.optim.Optimizer))
         # FSDP2's `state_dict` would free what the running step is using, so another thread could not call it.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -50,7 +51,8 @@ class Stores:
 
     def open_memory(self, objects: Objects, device: torch.device) -> None:
         def origin() -> list[int]:
-            return [script.digest(), self._training, self._link.round]
+            name = f"{self._training} {[store.folder.path for store in self._folders]}"
+            return [script.digest(), zlib.crc32(name.encode()), self._link.round]
 
         self._device = device
         if why := pytorch.why_state_cannot_be_taken(objects.optimized()):
@@ -78,7 +80,7 @@ class Stores:
         source = with_newest(stores if holders else [*stores, *self._folders], group)
         is_from_disk = source not in stores
         if self._folders and holders < group.world_size:
-            is_training = not is_from_disk or bool(memory and memory.is_from_later_training)
+            is_training = not is_from_disk or bool(memory and memory.is_from_other_training)
             self._folders[-1].check_shared(group, is_training)
         if source is None and group.rank == 0:
             self._check_nothing_is_lost(objects.progress.step, is_past is not None)
@@ -117,7 +119,7 @@ class Stores:
         if not self._folders and link.is_managed and not has_own_checkpoints:
             message = "The job has no checkpointDir, so it begins at step 0 if it loses every pod"
             link.warn(Reason.NO_CHECKPOINT_DIR, message)
-        if self._folders and assignment and assignment.reached and self._training == 1:
+        if self._folders and assignment and assignment.reached and script.is_in_first_training():
             lost = f"The job had reached step {assignment.reached}, but no pod and no checkpoint holds its state"
             link.warn(Reason.STARTED_OVER, f"{lost}. It begins where the script begins")
 
@@ -133,6 +135,17 @@ class Stores:
     def release_memory(self, group: ProcessGroup) -> None:
         if self.memory:
             self.memory.release(group)
+
+    def on_first_step(self) -> None:
+        """This training is the one that is under way, so what another has left in memory is not needed."""
+        if self.memory and self.memory.is_from_other_training:
+            self.memory.is_from_other_training = False
+            self.memory.clear()
+
+    def leave_to_framework(self, own_write: Callable[[Path], None]) -> None:
+        self.memory = None
+        for store in self._folders:
+            store.own_write = own_write
 
     def why_no_room(self, objects: Objects, group: ProcessGroup) -> str:
         if isinstance(self.memory, ShardMemory):
@@ -161,11 +174,13 @@ class Stores:
 
     # The disk
 
-    def save(self, tree: Tree, group: ProcessGroup, objects: Objects) -> None:
+    def save(self, tree: Tree, group: ProcessGroup, objects: Objects, again: bool) -> None:
+        """With `again`, it replaces a checkpoint of the same step."""
         store = self._folders[0]
-        if tree["step"] != store.step or objects.is_sharded:
+        if tree["step"] != store.step or objects.is_sharded or again:
             check_loadable({name: value for name, value in tree.items() if name in ("extra", "callbacks")})
-            store.objects = objects
+            store.wait()
+            store.objects, store.replaces = objects, again
             # Whether the script had stopped is noted beside a checkpoint, since that can change.
             store.write({**tree, "stopped_in": ""}, group)
 

@@ -72,6 +72,7 @@ def _agree_on_tag(group: ProcessGroup) -> int:
 
 class FolderStore:
     objects: Objects
+    replaces = False  # a checkpoint of the same step
 
     def __init__(self, folder: Folder, file: str, link: AgentLink, own_write: Callable[[Path], None] | None) -> None:
         self.folder, self.file, self.own_write = folder, file, own_write
@@ -207,7 +208,7 @@ class FolderStore:
                 tree.clear()
                 files |= fingerprint(partial, [partial / self.file])
             if commits:
-                self._link.report_save(self.folder.commit(partial, step, files), step)
+                self._link.report_save(self.folder.commit(partial, step, files, self.replaces), step)
             self._problem = ""
         except BaseException as error:  # torch.distributed.checkpoint raises a BaseException
             self.step = -1

@@ -30,9 +30,9 @@ class Memory:
     def __init__(
         self, paths: Sequence[str], origin: Callable[[], list[int]], objects: Objects, device: torch.device
     ) -> None:
-        """`origin` gives a digest of the script, the number of the training in it, and the round."""
+        """`origin` gives a digest of the script, a digest that names the training, and the round."""
         self.why_not_used = ""
-        self.is_from_later_training = False  # then this one only passes by, and leaves the files alone
+        self.is_from_other_training = False  # the script may only pass through this one, on its way to that
         self._paths, self._origin, self._objects, self._device = paths, origin, objects, device
         self._tree: Tree | None = None
 
@@ -67,7 +67,7 @@ class Memory:
         self.clear()
 
     def clear(self, *paths: str) -> None:
-        for path in () if self.is_from_later_training else paths or self._paths:
+        for path in () if self.is_from_other_training else paths or self._paths:
             with contextlib.suppress(OSError):
                 os.truncate(path, 0)
 
@@ -105,5 +105,5 @@ class Memory:
             return None
         if code != own_code:
             raise NotHandedOver("the script has changed since the last round")
-        self.is_from_later_training |= training > own_training
+        self.is_from_other_training |= training != own_training
         return tree if training == own_training else None
