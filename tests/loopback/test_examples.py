@@ -24,6 +24,8 @@ def resized_and_not(new_job, tmp_path, name, *arguments, launcher=(sys.executabl
         (job.folder / unfinished).mkdir()
         (job.folder / unfinished / "config.json").write_text("{}")
     job.apply().pauses(1, seconds=180)
+    if name == "track":  # its first pause ends with DDP's first collective, which may be long before its loop
+        wait_for(lambda: "epoch 0" in job.all_logs())
     # Training is held until the spare is warm, so that both resizes come long before the end.
     _, _, script, *_ = job.pids(job.rendezvous["members"][0]["pod"])
     os.kill(script, signal.SIGSTOP)
@@ -39,7 +41,8 @@ def resized_and_not(new_job, tmp_path, name, *arguments, launcher=(sys.executabl
     assert all(job.pauses(3))
     assert job.strategies(3) == ["Restart", *["InPlace" if name in ("in-place", "track") else "HandOver"] * 2]
     assert job.warnings() == ["CheckpointDamaged"] * bool(unfinished)
-    assert job.status["progress"]["step"] == job.status["progress"]["lastStep"]
+    if name != "track":  # the last step of nested loops is not known
+        assert job.status["progress"]["step"] == job.status["progress"]["lastStep"]
     assert "no longer watched" not in job.all_logs()
 
     quick = [] if name == "huggingface" else ["--step-seconds=0"]
