@@ -412,3 +412,19 @@ def test_a_leaving_pod_is_dismissed_only_once_its_round_is_over_for_certain():
     assert job.run(60).dismissed == []
     job.report("a", phase=Phase.LEFT)
     assert job.run(0.1).dismissed == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(("minimum", "members"), [(2, "ab"), (1, "")])
+def test_a_dead_nodes_pod_that_a_new_coordinator_never_hears_holds_up_no_round_unless_it_could_train_alone(
+    minimum, members
+):
+    job = Job()
+    job.manager, job.silent = RoundManager(0, job.now), {"c"}
+    known = {"dead": PodInfo(Standing.LEAVING, inherited=True), **dict.fromkeys("ab", PodInfo(Standing.STARTING))}
+    job.manager.intent = Intent(known, 2, minimum, saved_round=1, saved_members=[Member("dead", 1), Member("gone", 1)])
+    for pod in "ab":
+        job.states[pod] = AgentState(pod, 1, master_port=1)
+        job.report(pod)
+    view = job.run(60)
+    assert (pods(view) if view.running else "") == members
+    assert view.dismissed == [] or members, "the next coordinator must count it too"

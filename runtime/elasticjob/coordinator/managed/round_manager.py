@@ -180,7 +180,8 @@ class RoundManager(Rendezvous):
 
     def _situation(self, current: Round, intent: Intent, now: float) -> Situation:
         busy = {pod for pod in current.members if current.is_stopping(pod, self._peers, intent, now)}
-        dismissed = pod_problems.dismissed(intent, current, self._peers, self._unaccounted(intent))
+        # This is about the last known round. Whether unheard pods are in a later one is judged from `unaccounted`.
+        dismissed = pod_problems.dismissed(intent, current, self._peers, unaccounted=[])
         silence = ABANDON_AFTER_TIMEOUTS * intent.heartbeat_timeout
         return Situation(
             last=list(current.members),
