@@ -59,6 +59,8 @@ class Role(NamedTuple):
 
 
 class Attach(Model):
+    enabled: bool | None = None
+    """False leaves each Trainer as the script has made it, so a resize starts it as the script says. Default: true."""
     global_batch: Annotated[Int32, Field(ge=1)] | None = None
     """The samples that all ranks together take in one step. Default: what the script's own settings give with the
     replicas that the job first starts with."""
@@ -72,13 +74,22 @@ class Resize(Model):
     preload: list[ModuleName] | None = Field(default=None, max_length=64)
     """Modules to import before a warm start, in addition to torch and the modules that Auto learns. Immutable."""
     attach: Attach | None = None
-    """Does what elasticjob.attach does, for each Hugging Face or Lightning Trainer that the script makes. Immutable."""
+    """How ElasticJob attaches to each Hugging Face or Lightning Trainer. With this field, a Trainer also resumes from
+    the checkpoints of earlier jobs. Default: it keeps the training that its first round began. Immutable."""
     allowed_sizes: list[PodCount] | None = Field(default=None, max_length=256)
     """The pod counts that a round may have. Other pods wait as spares, to replace a lost member. Default: any count."""
     drain_seconds: Seconds = 60
     """How long the end of a round waits, at most, for a step to finish and a checkpoint to be written."""
     stop_grace_seconds: Seconds = int(DEFAULT_STOP_GRACE)
     """The time from SIGTERM to SIGKILL when ElasticJob stops processes for the next round."""
+
+
+class Resume(Model):
+    from_: Annotated[str, Field(alias="from", min_length=1, max_length=1024, pattern=r"^[^/\x00-\x1f][^\x00-\x1f]*$")]
+    """A pattern under checkpointDir for the script's checkpoints, such as output/*/last.pth.tar. The newest whole match
+    is used."""
+    args: list[Annotated[str, Field(max_length=1024)]] = Field(min_length=1, max_length=16)
+    """Arguments that are added to the script's own in each round, once there is a match. {path} stands for it."""
 
 
 class Rejoin(Model):
@@ -175,6 +186,8 @@ class FailurePolicy(Model):
     and a mistake in the code that comes twice at the same step ends the job."""
     replace_slow_pods: bool | None = None
     """Move a pod that the others keep waiting for to another node. Default: only name it."""
+    tolerate: list[Literal["ScheduleChanged"]] | None = Field(default=None, max_length=16)
+    """Reasons that do not hold the job's size. With ScheduleChanged, it resizes even if that changes the training."""
 
 
 def _immutable(path: str) -> Object:
@@ -206,6 +219,12 @@ _RULES = [  # what must be true, the message if it is not, and the field that th
     rule(f"{_MANAGED} || self.resize.strategy in ['Auto', 'Restart'] && self.rejoin.policy != 'AfterCheckpoint' "
          f"&& ({_NO_SIZES})",
          "WarmRestart, InPlace, allowedSizes and AfterCheckpoint need the Managed backend", ".rendezvous.backend"),
+    rule("!has(self.resume) || has(self.checkpointDir)",
+         "resume needs checkpointDir, because resume.from is a pattern under that folder", ".resume"),
+    rule("!has(self.resume) || !self.resume.from.matches('[^/][*][*]|[*][*][^/]|^[./]+$')",
+         "** must be a whole part of the path, as in output/**/last.pt, and the pattern must name a checkpoint",
+         ".resume.from"),
+    rule(f"{_MANAGED} || !has(self.resume)", "resume needs the Managed backend", ".resume"),
     rule(f"{_MANAGED} || !self.slurmEnv", "slurmEnv needs the Managed backend", ".slurmEnv"),
     rule("(self.rendezvous.backend == 'Etcd') == has(self.rendezvous.endpoint)",
          "endpoint is needed with backend Etcd, and is not allowed with any other backend", ".rendezvous.endpoint"),
@@ -215,7 +234,7 @@ _RULES = [  # what must be true, the message if it is not, and the field that th
     *map(_immutable, ["scheduling", "launcher", "slurmEnv", "rendezvous.endpoint", "checkpointDir"]),
     _immutable("resize.strategy"),
     *map(_immutable, ["resize.preload", "nprocPerNode", "rendezvous.backend", "rendezvous.coordinator"]),
-    _immutable("resize.attach"),
+    *map(_immutable, ["resize.attach", "resume"]),
 ]
 # fmt: on
 
@@ -249,6 +268,8 @@ class Spec(Model):
     checkpoint_dir: Annotated[str, Field(max_length=1024, pattern=r"^/[^\x00-\x1f]*$")] | None = None
     """An absolute path on a volume that all pods share. The script gets it as ELASTICJOB_CHECKPOINT_DIR. Status shows
     the saves there, and ElasticJob waits for a save before it ends a round. Immutable."""
+    resume: Resume | None = None
+    """For a script that has its own option to resume from a checkpoint. Immutable."""
     resize: Resize = Field(default_factory=Resize)
     """What happens to the processes when the job grows, shrinks or loses a pod."""
     rejoin: Rejoin = Field(default_factory=Rejoin)

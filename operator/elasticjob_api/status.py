@@ -105,7 +105,7 @@ class HistoryEntry(Model):
     time: datetime
     """When it began."""
     cause: str
-    """Started, ScaledUp, ScaledDown, PodLost, PodJoined, Fault or Restarted."""
+    """Started, ScaledUp, ScaledDown, PodLost, PodJoined, SizeHeld, Fault or Restarted."""
     detail: str | None = None
     """Which pods came or went."""
     pods: int
@@ -172,6 +172,8 @@ class Ledger(Model):
     """The replica count that was last acted on."""
     first_replicas: int = 0
     """With resize.attach, the size of the job's first full round, which fixes its global batch."""
+    attaches: bool = False
+    """Whether a job without resize.attach is attached by default. One that began under an earlier release is not."""
     attempt: int = 0
     """The value of spec.attempt that was last acted on."""
     dismissed: Indexes = frozenset()

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from elasticjob.protocol.summaries import Schedule
 from elasticjob_api.base import Model
 
 
@@ -72,3 +73,18 @@ class SeenSchedule(Model):
     """As the script gave it to its optimizer."""
     world_size: int = 0
     """The number of processes."""
+    scheduler: str = ""
+    """The kind of the learning rate's scheduler, and its counts of steps."""
+    epoch_length: int = 0
+    """The batches of one rank in an epoch, if the learning rate follows the steps."""
+
+    def as_schedule(self) -> Schedule:
+        return Schedule(
+            global_batch=self.global_batch,
+            last_step=self.last_step,
+            learning_rate=float(self.learning_rate),
+            world_size=self.world_size,
+            scheduler=self.scheduler,
+            epoch_length=self.epoch_length,
+            rate_follows_steps=bool(self.epoch_length),
+        )

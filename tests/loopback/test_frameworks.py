@@ -26,7 +26,9 @@ def resized_and_killed(new_job, name, **settings):
     return job, finish(job)
 
 
-@pytest.mark.parametrize(("name", "pods", "attach"), [("huggingface", 2, {"globalBatch": 25}), ("lightning", 1, {})])
+@pytest.mark.parametrize(
+    ("name", "pods", "attach"), [("huggingface", 2, {"globalBatch": 25}), ("lightning", 1, {"globalBatch": 25})]
+)
 def test_a_trainer_is_attached_by_the_manifest(new_job, name, pods, attach):
     job, last = resized_and_killed(new_job, name, replicas=pods, resize={"attach": attach})
     torch.testing.assert_close(torch.load(job.folder / "weights.pt"), weights_after(last), rtol=1e-4, atol=1e-5)

@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 from torch.nn.functional import mse_loss
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 import elasticjob
 from elasticjob.training.stores.folder import FolderStore
@@ -61,7 +61,7 @@ def fit(module, folder, is_new_process=True, save_every=1, before=lambda *_: Non
     lightning.seed_everything(0, verbose=False)
     trainer = lightning.Trainer(**length, **QUIET)
     elasticjob.attach(trainer, global_batch=25, checkpoint_dir=folder, save_every=save_every)
-    before(trainer, module, loader := DataLoader(make_data(), batch_size=25, shuffle=True))
+    before(trainer, module, loader := DataLoader(data := make_data(), 25, sampler=DistributedSampler(data, 1, 0)))
     with pytest.raises(InterruptedError) if module.stop_at else contextlib.nullcontext():
         trainer.fit(module, loader)
     return module

@@ -154,14 +154,20 @@ def test_the_library_keeps_its_last_good_checkpoint(new_job):
     assert all(weights.isfinite().all() for weights in saved["model"].values())
 
 
-def test_a_trainer_that_counts_in_epochs_is_told_what_a_resize_has_changed(new_job):
-    job = new_job(**tracked("huggingface", "--epochs", script="frameworks.py")).apply()
-    before = wait_for(lambda: (progress := job.status.get("progress", {})).get("loss") and progress, seconds=180)
-    assert before["lastStep"] == 11_000
+@pytest.mark.parametrize(
+    ("option", "resize", "why"),
+    [
+        ("--epochs", {"attach": {"enabled": False}}, "would change the last step from 5000 to 9000"),
+        ("--own-loop", {}, "Trainer has its own _inner_training_loop"),
+    ],
+    ids=["turned-off", "not-understood"],
+)
+def test_a_trainer_without_the_library_holds_its_size(new_job, option, resize, why):
+    job = new_job(**tracked("huggingface", option, script="frameworks.py")).apply(resize=resize)
+    wait_for(lambda: job.status.get("progress", {}).get("loss"), seconds=180)
     job.scale(1)
-    message = warning(job, "ScheduleChanged")
-    assert "the global batch from 20 to 10, and the last step from 11000 to 21000" in message
-    assert "set resize.attach" in job.status["brief"]
+    assert why in job.reaches("Running", "False", reason="SizeHeld")["message"]
+    assert job.groups() == [2]
 
 
 def test_an_error_is_tied_to_the_resize_before_it(new_job):

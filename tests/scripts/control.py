@@ -32,6 +32,20 @@ def obey(moment, names):
         exec(compile(code, "order.py", "exec"), names)
 
 
+def is_stopping_before(step):
+    return "STOP_AT_GATE" in os.environ and step >= int((FOLDER / "gate").read_text())
+
+
+def pass_gate(step):
+    """Waits before that step for as long as the test says so."""
+    if is_stopping_before(step):
+        raise InterruptedError
+    gate, has_told = FOLDER / "gate", False
+    while gate.exists() and step >= int(gate.read_text()):  # a test never removes it
+        has_told = has_told or not log("gate", step=step, group=os.environ["MASTER_PORT"])
+        time.sleep(0.02)
+
+
 def make_model(width=256):
     return torch.nn.Sequential(torch.nn.Linear(64, width), torch.nn.Tanh(), torch.nn.Linear(width, 10))
 

@@ -47,11 +47,17 @@ def with_huggingface():
         def on_step_end(self, args, state, control, **_):
             control.should_training_stop = is_last(state.global_step)
 
+    if "--own-loop" in sys.argv:
+
+        class Trainer(Trainer):
+            def _inner_training_loop(self, *args, **kwargs):
+                return super()._inner_training_loop(*args, **kwargs)
+
     length = {"num_train_epochs": 1000} if "--epochs" in sys.argv else {"max_steps": 100_000}
     settings = {**length, "max_grad_norm": 0, "seed": 0, "logging_steps": 3, "disable_tqdm": True}
     trainer = Trainer(
         Model(),
-        TrainingArguments(str(FOLDER / "saves"), per_device_train_batch_size=10, use_cpu=True, **settings),
+        TrainingArguments(str(FOLDER / "saves"), per_device_train_batch_size=25, use_cpu=True, **settings),
         train_dataset=[dict(zip(("numbers", "inputs", "targets"), sample)) for sample in data],
         optimizers=(optimizer, scheduler),
         callbacks=[Steering],

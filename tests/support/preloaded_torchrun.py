@@ -45,7 +45,9 @@ def take_pythons_from(link):
         streams = [given.fileno() if hasattr(given, "fileno") else given or 1 for given in (stdout, stderr)]
         channels = {name: int(env[name].partition(":")[0]) for name in CHANNELS if name in env}
         command = ["python", json.dumps(args[2:])]
-        fork_messages.send(link, [*streams, *channels.values()], command=command, env=env, channels=list(channels))
+        fork_messages.send(
+            link, [*streams, *channels.values()], command=command, added=0, env=env, channels=list(channels)
+        )
         return Python(fork_messages.receive(link)[0]["pid"])
 
     real_start, subprocess.Popen = subprocess.Popen, start

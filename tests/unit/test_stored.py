@@ -13,6 +13,7 @@ from elasticjob_api.status import Status
 from elasticjob_operator.policy.decide import decide
 from elasticjob_operator.policy.values import ClusterState
 from elasticjob_operator.resources.common import Config
+from elasticjob_operator.resources.worker import worker_pod
 from tests.support.objects import NOW, make_pod
 
 STORED = Path(__file__).parent / "stored"
@@ -80,3 +81,12 @@ def test_stored_messages_are_read_and_written_with_the_same_names(path):
         stored = json.loads(line)
         stored.get("View", {}).pop("revision", None)  # nothing reads it
         assert holds(json.loads(wire.encode(message)), stored), line
+
+
+@pytest.mark.parametrize("path", JOBS, ids=lambda path: path.stem)
+def test_a_running_job_is_not_attached_by_an_upgrade(path):
+    """Its new pods would otherwise train differently from the others."""
+    job = stored_job(path.stem)
+    job.status = decide(job, ClusterState({}, None, None, {}), NOW).status
+    names = [entry["name"] for entry in worker_pod(job, 9, [])["spec"]["containers"][0]["env"]]
+    assert ("ELASTICJOB_ATTACH" in names) == (job.spec.resize.attach is not None)

@@ -378,6 +378,29 @@ spec:
                 type: string
                 description: An absolute path on a volume that all pods share. The script gets it as ELASTICJOB_CHECKPOINT_DIR.
                   Status shows the saves there, and ElasticJob waits for a save before it ends a round. Immutable.
+              resume:
+                properties:
+                  from:
+                    description: A pattern under checkpointDir for the script's checkpoints, such as output/*/last.pth.tar.
+                      The newest whole match is used.
+                    maxLength: 1024
+                    minLength: 1
+                    pattern: ^[^/\x00-\x1f][^\x00-\x1f]*$
+                    type: string
+                  args:
+                    description: Arguments that are added to the script's own in each round, once there is a match. {path}
+                      stands for it.
+                    items:
+                      maxLength: 1024
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                required:
+                - from
+                - args
+                type: object
+                description: For a script that has its own option to resume from a checkpoint. Immutable.
               resize:
                 properties:
                   strategy:
@@ -402,6 +425,10 @@ spec:
                       Immutable.
                   attach:
                     properties:
+                      enabled:
+                        type: boolean
+                        description: 'False leaves each Trainer as the script has made it, so a resize starts it as the script
+                          says. Default: true.'
                       globalBatch:
                         maximum: 2147483647
                         minimum: 1
@@ -409,8 +436,9 @@ spec:
                         description: 'The samples that all ranks together take in one step. Default: what the script''s own
                           settings give with the replicas that the job first starts with.'
                     type: object
-                    description: Does what elasticjob.attach does, for each Hugging Face or Lightning Trainer that the script
-                      makes. Immutable.
+                    description: 'How ElasticJob attaches to each Hugging Face or Lightning Trainer. With this field, a Trainer
+                      also resumes from the checkpoints of earlier jobs. Default: it keeps the training that its first round
+                      began. Immutable.'
                   allowedSizes:
                     items:
                       maximum: 10000
@@ -636,6 +664,14 @@ spec:
                   replaceSlowPods:
                     type: boolean
                     description: 'Move a pod that the others keep waiting for to another node. Default: only name it.'
+                  tolerate:
+                    items:
+                      const: ScheduleChanged
+                      type: string
+                    maxItems: 16
+                    type: array
+                    description: Reasons that do not hold the job's size. With ScheduleChanged, it resizes even if that changes
+                      the training.
                 type: object
                 description: What happens after a fault, such as an error in the script.
                 default: {}
@@ -690,6 +726,15 @@ spec:
               message: WarmRestart, InPlace, allowedSizes and AfterCheckpoint need the Managed backend
               rule: self.rendezvous.backend == 'Managed' || self.resize.strategy in ['Auto', 'Restart'] && self.rejoin.policy
                 != 'AfterCheckpoint' && (!has(self.resize.allowedSizes) || size(self.resize.allowedSizes) == 0)
+            - fieldPath: .resume
+              message: resume needs checkpointDir, because resume.from is a pattern under that folder
+              rule: '!has(self.resume) || has(self.checkpointDir)'
+            - fieldPath: .resume.from
+              message: '** must be a whole part of the path, as in output/**/last.pt, and the pattern must name a checkpoint'
+              rule: '!has(self.resume) || !self.resume.from.matches(''[^/][*][*]|[*][*][^/]|^[./]+$'')'
+            - fieldPath: .resume
+              message: resume needs the Managed backend
+              rule: self.rendezvous.backend == 'Managed' || !has(self.resume)
             - fieldPath: .slurmEnv
               message: slurmEnv needs the Managed backend
               rule: self.rendezvous.backend == 'Managed' || !self.slurmEnv
@@ -743,6 +788,9 @@ spec:
               message: this field cannot be changed; delete the job and apply it again
               rule: has(self.resize.attach) == has(oldSelf.resize.attach) && (!has(self.resize.attach) || self.resize.attach
                 == oldSelf.resize.attach)
+            - fieldPath: .resume
+              message: this field cannot be changed; delete the job and apply it again
+              rule: has(self.resume) == has(oldSelf.resume) && (!has(self.resume) || self.resume == oldSelf.resume)
             description: The job that you want.
           status:
             properties:
@@ -1063,7 +1111,7 @@ spec:
                       format: date-time
                       type: string
                     cause:
-                      description: Started, ScaledUp, ScaledDown, PodLost, PodJoined, Fault or Restarted.
+                      description: Started, ScaledUp, ScaledDown, PodLost, PodJoined, SizeHeld, Fault or Restarted.
                       type: string
                     detail:
                       type: string
@@ -1178,6 +1226,10 @@ spec:
                   firstReplicas:
                     description: With resize.attach, the size of the job's first full round, which fixes its global batch.
                     type: integer
+                  attaches:
+                    description: Whether a job without resize.attach is attached by default. One that began under an earlier
+                      release is not.
+                    type: boolean
                   attempt:
                     description: The value of spec.attempt that was last acted on.
                     type: integer
@@ -1242,6 +1294,12 @@ spec:
                         type: string
                       worldSize:
                         description: The number of processes.
+                        type: integer
+                      scheduler:
+                        description: The kind of the learning rate's scheduler, and its counts of steps.
+                        type: string
+                      epochLength:
+                        description: The batches of one rank in an epoch, if the learning rate follows the steps.
                         type: integer
                     type: object
                     description: As of the last round that took a step.

@@ -1,6 +1,8 @@
 """A worker pod: the user's template, wired to the job's rendezvous."""
 
-from elasticjob.protocol.settings import MAX_PODS, STOCK_HANDLER_OPTIONS, STORE_PORT, variable
+import json
+
+from elasticjob.protocol.settings import ATTACH_BY_DEFAULT, MAX_PODS, STOCK_HANDLER_OPTIONS, STORE_PORT, variable
 from elasticjob_api import Object, names
 from elasticjob_api.command import uncounted_claims
 from elasticjob_api.job import Job
@@ -82,8 +84,15 @@ def _pod_address(name: str) -> Object:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
 
+def _attach_setting(job: Job) -> object:
+    attach, ledger = job.spec.resize.attach, job.status.ledger
+    if attach is None:
+        return ATTACH_BY_DEFAULT if ledger.attaches else None
+    return None if attach.enabled is False else attach.global_batch or f"{ledger.first_replicas} pods"
+
+
 def _hook_variables(job: Job, role: Role, index: int, spec: Object) -> list[Object]:
-    attach, logs = job.spec.resize.attach, log_volume(job, role.template)
+    resume, logs = job.spec.resume, log_volume(job, role.template)
     settings = {
         "pod": names.pod(job.name, role.name, index),
         "run_id": common.run_id(job),
@@ -97,9 +106,11 @@ def _hook_variables(job: Job, role: Role, index: int, spec: Object) -> list[Obje
         "etcd_endpoint": job.spec.rendezvous.endpoint,
         "strategy": job.spec.resize.strategy,
         "preload": ",".join(job.spec.resize.preload or []) or None,
-        "attach": None if attach is None else attach.global_batch or f"{job.status.ledger.first_replicas} pods",
+        "attach": _attach_setting(job),
         # The kubelet expands $(NAME) in a variable's value, and turns $$ into $.
         "checkpoint_dir": job.spec.checkpoint_dir and job.spec.checkpoint_dir.replace("$", "$$"),
+        "resume_from": resume and resume.from_.replace("$", "$$"),
+        "resume_args": resume and json.dumps(resume.args).replace("$", "$$"),
         "log_dir": logs and logs.folder.replace("$", "$$"),
     }
     plain = common.variables({variable(field): value for field, value in settings.items() if value is not None})

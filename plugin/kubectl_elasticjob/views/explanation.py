@@ -18,7 +18,7 @@ _RUN_AGAIN = [
     "To run it with changes, repeat your kubectl elasticjob run with --replace, or apply the corrected template.",
 ]
 _KEEP_STEPS = [
-    "With a Hugging Face or Lightning Trainer, resize.attach in the manifest would have kept them.",
+    "A Hugging Face or Lightning Trainer keeps them when ElasticJob is attached to it, which is the default.",
     "In a loop of your own, elasticjob.Run and run.track would have kept them. More frequent saves lose fewer.",
 ]
 _WARNINGS_SHOWN = 5

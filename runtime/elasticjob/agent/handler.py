@@ -146,6 +146,7 @@ class ManagedHandler(RendezvousHandler):
         orders, leaving = self._link.orders, self._is_asked_to_leave()
         if orders.drain or (leaving and not self._link.is_connected):  # the coordinator knows whether memory is enough
             group.drain(orders.memory_is_enough, leaving, orders.drain_seconds if orders.await_save else 0.0)
+        group.send_orders(replace(group.orders, size_is_held=orders.size_is_held))
         failure = self._finish(group) if group.finished() else None
         resumed = group.resumed()  # read first, so that the first step is never reported before its imports
         self._supervisor.update_fork_server()

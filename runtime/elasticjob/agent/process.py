@@ -27,7 +27,7 @@ from elasticjob.hooks.memory_limit import limit_and_use, oom_kills
 from elasticjob.protocol import channel, step_file, wire
 from elasticjob.protocol.messages import FINISHED_FRAME, NO_ANSWER_FRAME, Failure, Imports, Resumed, Stack, Steps
 from elasticjob.protocol.reasons import Reason
-from elasticjob.protocol.summaries import RankSummary
+from elasticjob.protocol.summaries import Hold, RankSummary
 from elasticjob.protocol.text import last_lines
 
 Child = Union["subprocess.Popen[bytes]", ForkedProcess]
@@ -43,9 +43,15 @@ def _in_background(work: Callable[[], None]) -> threading.Thread:
 
 
 def _start(
-    command: Sequence[str], env: dict[str, str], out: int, err: int, channels: dict[str, int], forks: ForkServer | None
+    command: Sequence[str],
+    added: int,
+    env: dict[str, str],
+    out: int,
+    err: int,
+    channels: dict[str, int],
+    forks: ForkServer | None,
 ) -> Child:
-    if forks and (forked := forks.fork(command, env, out, err, channels)):
+    if forks and (forked := forks.fork(command, env, out, err, channels, added)):
         return forked
     env = {**env, **{variable: channel.describe(descriptor) for variable, descriptor in channels.items()}}
     inherited = list(channels.values())
@@ -61,12 +67,14 @@ class Process:
         stderr: IO[str] | None,
         forks: ForkServer | None,
         on_change: Callable[[], None],
+        more_args: Sequence[str] = (),
     ) -> None:
         self.rank = int(env["RANK"])
         self.why_not_warm = ""
         self.unused_modules: list[str] = []
         self.imports: Imports | None = None
         self.trained: bool | None = None
+        self.hold: Hold | None = None  # from the probe
         self.activity = Activity()
         self._on_change = on_change
         self._summary = RankSummary()
@@ -96,7 +104,7 @@ class Process:
                 inlets.callback(os.close, relay.inlet)
             out = output.inlet if output else stdout.fileno() if stdout else 1
             channels = {channel.PROBE_VARIABLE: their_probe.fileno(), channel.TRAINER_VARIABLE: their_library.fileno()}
-            self.child = _start(command, env, out, errors.inlet, channels, forks)
+            self.child = _start([*command, *more_args], len(more_args), env, out, errors.inlet, channels, forks)
         self.library = LibraryLink(library, on_change)
         self._readers = [relay.reader for relay in self._relays]
         self._readers += [_in_background(self._read_probe), self.library.reader]
@@ -252,6 +260,8 @@ class Process:
         self.trained = report.get("trained", self.trained)
         if report.get("imports"):
             self.imports = wire.decode(report["imports"].encode(), Imports)
+        if "hold" in report:
+            self.hold = dataclasses.replace(wire.decode(report["hold"].encode(), Hold), round=self._round)
         self.unused_modules = report.get("unused", self.unused_modules)
         self.why_not_warm = report.get("cold", self.why_not_warm)
         if "resumed" in report:

@@ -68,6 +68,7 @@ class Supervisor:
             in_place=group is not None and group.is_in_place(),
             standing_by=group.is_standing_by() if group else self._could_not_prepare,
             last_save=max(filter(None, saves), key=lambda save: save.time, default=None),
+            hold=(group and group.hold()) or state.hold,
             holds_state=self._memory.has_state(),
             holds_shards=self._holds_shards(),
             saves_regularly=group is not None and group.saves_regularly(),

@@ -13,13 +13,14 @@ from typing import IO
 
 from elasticjob.agent.memory_files import MemoryFiles
 from elasticjob.agent.process import Child, Process
+from elasticjob.agent.resume_args import resume_args
 from elasticjob.agent.saves import SaveRhythm, SaveWatcher, is_open_for_writing
 from elasticjob.agent.warm.client import ForkedProcess, ForkServer
-from elasticjob.protocol import channel, messages, slurm
+from elasticjob.protocol import channel, messages, slurm, wire
 from elasticjob.protocol.messages import Assignment, Failure, Imports, Note, Resumed, Save, Stack, Steps, TrainerOrders
 from elasticjob.protocol.peer_errors import is_peer_failure
 from elasticjob.protocol.settings import WorkerSettings
-from elasticjob.protocol.summaries import Summary
+from elasticjob.protocol.summaries import Hold, Schedule, Summary
 from elasticjob.upstream.torchrun import TorchAgent
 
 _PROGRESS_CHECK_SECONDS = 0.5
@@ -50,6 +51,7 @@ class WorkerGroup:
         self._processes: list[Process] = []  # stays empty where torch runs a function instead of a command
         self.orders = TrainerOrders()
         self._stopped_at = math.inf
+        self._resume_args = resume_args(settings)
         agent.start(assignment, functools.partial(self._spawn, assignment))
         self.assign(assignment)
         self._folder = Path(settings.checkpoint_dir) if settings.checkpoint_dir else None
@@ -65,7 +67,9 @@ class WorkerGroup:
             env = {**env, **constant, **slurm.of_round(place, int(env["RANK"]))}
         if place.in_place:
             env = {**env, channel.JOINS_IN_PLACE_VARIABLE: "1"}
-        process = Process(command, env, out, err, self._forks, self._on_change)
+        if not place.tolerates_change:
+            env = {**env, channel.SCHEDULE_VARIABLE: wire.encode(place.schedule or Schedule()).decode()}
+        process = Process(command, env, out, err, self._forks, self._on_change, self._resume_args)
         self._processes.append(process)
         return process.child
 
@@ -176,6 +180,10 @@ class WorkerGroup:
 
     def notes(self) -> list[Note]:
         return [note for process in self._processes for note in process.library.state.notes]
+
+    def hold(self) -> Hold | None:
+        holds = (process.library.state.hold or process.hold for process in self._processes)
+        return max(filter(None, holds), key=lambda hold: hold.age, default=None)
 
     def is_warm(self) -> bool:
         return {type(process.child) for process in self._processes} == {ForkedProcess}

@@ -15,6 +15,12 @@ from elasticjob.protocol import channel
 LAUNCHER_MODULE = "torch.distributed.launcher.api"
 ACCELERATE_MODULE = "accelerate.commands.launch"
 _TRAINER_MODULES = ("transformers.trainer", "lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+_STACK_LAUNCHERS = {
+    "trl": "trl.cli.commands.training",
+    "llamafactory": "llamafactory.launcher",
+    "swift": "swift.cli.main",
+}
+_GENERATING_CONFIGS = ("trl.trainer.grpo_config", "trl.trainer.rloo_config")
 _LAUNCHERS = ("elasticjob.agent", "torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate")
 
 TYPE_CHECKING = False
@@ -42,6 +48,8 @@ def install(sitecustomize: str) -> None:
             gc.disable()
             after_import(LAUNCHER_MODULE, lambda module: gc.enable())
         after_import(ACCELERATE_MODULE, _late("upstream.accelerate", "install_hook"))
+        for stack, module in _STACK_LAUNCHERS.items() if "TORCHELASTIC_RUN_ID" not in os.environ else ():
+            after_import(module, _late(f"upstream.{stack}", "launch_in_job"))
         after_import(STORES_MODULE, _late("safeguards.training_alone", "watch_stores"))
         after_import(OPTIMIZER_MODULE, _late("safeguards.training_alone", "watch_optimizers"))
         if os.getpid() == 1:
@@ -60,11 +68,19 @@ def install(sitecustomize: str) -> None:
         _start_training_process(agent)
 
 
+def attach_to_trainers() -> None:
+    for module in _TRAINER_MODULES:
+        after_import(module, _late("training.run", "attach_to_each"))
+    for module in _GENERATING_CONFIGS:
+        after_import(module, _late("upstream.trl", "put_off_size_check"))
+    after_import("swift.utils.utils", _late("upstream.swift", "keep_one_folder"))
+    after_import("wandb", _late("upstream.wandb", "keep_one_run"))
+
+
 def _start_training_process(agent: int | None) -> None:
     after_import("deepspeed.runtime.engine", _late("upstream.deepspeed", "convert_on_load"))
     if "ELASTICJOB_ATTACH" in os.environ:
-        for module in _TRAINER_MODULES:
-            after_import(module, _late("training.run", "attach_to_each"))
+        attach_to_trainers()
     preloaded = None
     if agent is not None:
         import_module("elasticjob.boot.training_process")  # once for all forks: the zip holds no bytecode

@@ -122,5 +122,6 @@ def _apply_request(request: dict[str, Any], descriptors: list[int], from_imports
     os.environ.clear()
     os.environ.update({**request["env"], **from_imports})
     os.environ.update(zip(request["channels"], map(channel.describe, channels)))
-    sys.argv[1:] = request["command"][len(request["command"]) - len(sys.argv) + 1 :]  # they may hold the local rank
+    command = request["command"]
+    sys.argv[1:] = command[len(command) - request["added"] - len(sys.argv) + 1 :]  # they may hold the local rank
     reset_after_fork()

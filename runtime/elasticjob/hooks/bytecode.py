@@ -22,6 +22,12 @@ def loop_variables(frame: FrameType) -> list[str]:
     return names
 
 
+def loops_around(frame: FrameType) -> int:
+    """How many `for` loops the frame's present instruction is in."""
+    loops = (each for each in dis.get_instructions(frame.f_code) if each.opname == "FOR_ITER")
+    return sum(loop.offset < frame.f_lasti < loop.argval for loop in loops)
+
+
 def is_leaving_a_loop(callers: Iterable[FrameType]) -> bool:
     """While Python closes a loop's generator: whether `break` or `return` has dropped it, and not an error.
 

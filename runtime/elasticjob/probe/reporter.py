@@ -49,7 +49,7 @@ class Probe:
         self._main_thread = _thread.get_ident()
         self._next_excepthook = sys.excepthook
         self._in_torch, self._sending = _thread.allocate_lock(), _thread.allocate_lock()
-        self._watcher = Watcher(os.environ.copy(), find_start)
+        self._watcher = Watcher(os.environ.copy(), find_start, lambda hold: self._send(hold=wire.encode(hold).decode()))
         self._watcher.install()
         self._has_watched_aborts = False
         self._stop_watching_aborts: Callable[[], None] = lambda: None

@@ -1,17 +1,23 @@
-"""Learns the global batch, the last step, the learning rate and the loss, as far as the script shows them."""
+"""Learns the global batch, the last step, the rate, its schedule and the loss, as far as a script shows them."""
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import math
+import sys
 import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from elasticjob.hooks.bytecode import loops_around
+from elasticjob.hooks.installed import callers
 from elasticjob.probe.device_reads import DeviceReads
 from elasticjob.probe.safety import safely
 from elasticjob.probe.step_counter import counter
 from elasticjob.protocol.summaries import Schedule
+from elasticjob.protocol.text import shorten
 from elasticjob.upstream import lightning, pytorch, transformers
 from elasticjob.upstream.patches import after_each_call
 from elasticjob.upstream.support import Library
@@ -31,6 +37,30 @@ def _whole(number: float) -> int:
     return int(number) if 0 < number <= _LARGEST else 0
 
 
+def _describe(scheduler: Any) -> str:
+    """Its whole numbers are counts of steps, such as T_max, or those that a LambdaLR's function holds."""
+    numbers = {name: value for name, value in vars(scheduler).items() if name != "last_epoch" and name[0] != "_"}
+    return _with_counts(scheduler, numbers | _numbers_in_function(scheduler))
+
+
+def describe_function(scheduler: Any) -> str:
+    """Only the part of a scheduler that its state does not hold. Empty if it has none."""
+    return _with_counts(scheduler, numbers) if (numbers := _numbers_in_function(scheduler)) else ""
+
+
+def _numbers_in_function(scheduler: Any) -> dict[str, Any]:
+    function = next(iter(getattr(getattr(scheduler, "scheduler", scheduler), "lr_lambdas", [])), None)
+    if inspect.isfunction(function):
+        found = inspect.getclosurevars(function)
+        return {**found.globals, **found.nonlocals}
+    return dict(getattr(function, "keywords", {}))
+
+
+def _with_counts(scheduler: Any, numbers: dict[str, Any]) -> str:
+    counts = ", ".join(f"{name}={value}" for name, value in numbers.items() if type(value) is int)
+    return f"{type(scheduler).__name__}({counts})"
+
+
 def _watch_trainer(library: Library, module: ModuleType, kind: str, **watches: Callable[..., None]) -> None:
     if library.allows("watching the Trainer's steps and loss", [f"{kind}.{method}" for method in watches], module):
         for method, watch in watches.items():
@@ -42,8 +72,14 @@ class ScheduleWatch:
         self.last_step: float = 0
         self.loss: object = None
         self.has_loaded_optimizer = False
-        self._global_batch = 0
-        self._has_trainer = False
+        self.why_fixed = ""  # set for a Trainer that the library could not be attached to
+        self.rate_follows_steps = False
+        self._global_batch = self._epoch_length = 0
+        self._has_trainer = self._is_in_epochs = False
+        self._batches: Any = None  # the sampler of the loader that was read last
+        self._last_rates: tuple[float, ...] = ()
+        self._schedulers: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
+        self._scheduler = ""
         self._rate = self._loaded_rate = 0.0
         self._given_rates: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
         self._loaded_rates: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
@@ -63,9 +99,16 @@ class ScheduleWatch:
             self._loaded_rates[optimizer] = rate
         self.has_loaded_optimizer |= bool(optimizer.state) or rate != rate_before
 
+    def watch_schedulers(self, module: ModuleType) -> None:
+        def note(scheduler: Any) -> None:
+            self._schedulers.setdefault(scheduler.optimizer, []).append(_describe(scheduler))
+
+        pytorch.after_each_scheduler(module, safely(note))
+
     def watch_loaders(self, module: ModuleType) -> None:
-        def count(batch_size: int) -> None:
+        def count(batch_size: int, batches: Any) -> None:
             self._samples[-1] += batch_size
+            self._batches = batches
 
         self._stop_counting = pytorch.after_each_batch(module, safely(count))
 
@@ -99,20 +142,50 @@ class ScheduleWatch:
         if len(self._samples) == 1:
             given, loaded = self._given_rates.get(optimizer, 0.0), self._loaded_rates.get(optimizer, 0.0)
             self._rate, self._loaded_rate = given, loaded if given != loaded == _base_rate(optimizer) else 0.0
+            self._scheduler = shorten(" and ".join(self._schedulers.get(optimizer, [])), 200)
+            self._measure_epoch()
+        self._follow_rate(optimizer)
         if len(self._samples) <= _STEPS_COUNTED:
             self._samples.append(0)
         if len(self._samples) == _STEPS_COUNTED + 1:
             self._samples.append(0)
             self._stop_counting()
 
-    def schedule(self, world_size: int) -> Schedule | None:
-        """None until the script has taken enough steps. The library keeps the global batch, or warns by itself."""
-        if len(self._samples) <= _STEPS_COUNTED and not self._global_batch:
-            return None
-        counts = set(self._samples[1:_STEPS_COUNTED])
+    def _measure_epoch(self) -> None:
+        """Only in a loop within a loop. The length of any other batch sampler may take long, or need a collective."""
+        self._is_in_epochs = sum(map(loops_around, callers(sys._getframe()))) > 1 and not self._has_trainer
+        if self._is_in_epochs and type(self._batches).__name__ in ("BatchSampler", "BatchSamplerShard"):
+            with contextlib.suppress(TypeError):  # a stream has none
+                self._epoch_length = _whole(len(self._batches))
+
+    def _follow_rate(self, optimizer: Any) -> None:
+        """A rate that moves with the epochs does not change at two steps in a row."""
+        if not self.rate_follows_steps and isinstance(rate := optimizer.param_groups[0].get("lr"), (int, float)):
+            self._last_rates = (*self._last_rates[-2:], rate)
+            self.rate_follows_steps = len(set(self._last_rates)) == 3
+
+    def schedule(self, world_size: int) -> Schedule:
+        """The library keeps the global batch, or warns by itself."""
+        counts = set(self._samples[1:_STEPS_COUNTED]) if len(self._samples) > _STEPS_COUNTED else set()
         batch = self._global_batch or (counts.pop() * world_size if len(counts) == 1 else 0)
-        batch = 0 if counter.is_exact else _whole(batch)
-        return Schedule(batch, _whole(self.last_step), self._rate, self._loaded_rate, self._has_trainer, world_size)
+        return Schedule(
+            global_batch=0 if counter.is_exact else _whole(batch),
+            last_step=_whole(self.last_step),
+            learning_rate=self._rate,
+            loaded_rate=self._loaded_rate,
+            has_trainer=self._has_trainer,
+            world_size=world_size,
+            scheduler=self._scheduler,
+            epoch_length=self._epoch_length,
+            rate_follows_steps=self.rate_follows_steps,
+            is_kept=counter.is_exact,
+            why_fixed=self.why_fixed,
+        )
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the script has taken enough steps to show its global batch."""
+        return len(self._samples) > _STEPS_COUNTED or bool(self._global_batch)
 
     def loss_text(self) -> str:
         for passes, (loss,) in self._losses.arrived():

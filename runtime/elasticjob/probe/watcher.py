@@ -17,9 +17,11 @@ from elasticjob.probe.safety import safely
 from elasticjob.probe.schedule import schedule
 from elasticjob.probe.step_counter import Follower, counter
 from elasticjob.probe.waiting import Waiting
+from elasticjob.protocol import channel, wire
 from elasticjob.protocol.frames import own_frames
 from elasticjob.protocol.messages import Stack
-from elasticjob.protocol.summaries import RankSummary, Start
+from elasticjob.protocol.schedules import hold_for
+from elasticjob.protocol.summaries import Hold, RankSummary, Schedule, Start
 from elasticjob.upstream import pytorch
 
 _SCALER_MODULES = ("torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler")
@@ -30,14 +32,18 @@ def _is_in_torch_distributed(frame: FrameType | None) -> bool:
 
 
 class Watcher:
-    def __init__(self, env: Mapping[str, str], find_start: Callable[[bool], Start]) -> None:
+    def __init__(
+        self, env: Mapping[str, str], find_start: Callable[[bool], Start], report_hold: Callable[[Hold], None]
+    ) -> None:
         """`find_start` is called before the first step, and told whether the script has loaded its optimizer."""
         self._is_first_rank, self._world_size = env.get("RANK") == "0", int(env.get("WORLD_SIZE", 1))
         self._follower = Follower()
         self._non_finite = weights.NonFinite()
         self._place: list[training_loop.Place] = []
         self._start: Start | None = None
-        self._find_start = find_start
+        self._find_start, self._report_hold = find_start, report_hold
+        self._earlier_schedule = env.get(channel.SCHEDULE_VARIABLE)
+        self._has_loaded_optimizer: bool | None = None
         self._begin_round({})
         counter.on_new_round = safely(lambda: self._begin_round(pytorch.collective_counters()))
 
@@ -50,6 +56,7 @@ class Watcher:
             "torch": lambda torch: pytorch.after_each_save(torch, self._after_save),
             "torch.distributed.distributed_c10d": pytorch.check_counters,
             "torch.optim.optimizer": self._watch_optimizers,
+            "torch.optim.lr_scheduler": schedule.watch_schedulers,
             "torch.nn.parallel.distributed": weights.watch_ddp,
             "torch.utils.data.dataloader": schedule.watch_loaders,
             "transformers.trainer_callback": schedule.watch_huggingface,
@@ -71,6 +78,10 @@ class Watcher:
     def _before_step(self, optimizer: Any) -> None:
         if not self._follower.follows(optimizer):
             return
+        schedule.before_step(optimizer)
+        if self._start is None and not counter.is_exact:  # the library makes its own comparison
+            self._has_loaded_optimizer = schedule.has_loaded_optimizer
+            self._keep_schedule()
         if self._sample is None or self._follower.is_new:
             self._start = self._start or self._find_start(counter.is_exact or schedule.has_loaded_optimizer)
             self._sample = weights.WeightSample(optimizer, self._non_finite)
@@ -80,7 +91,18 @@ class Watcher:
             self._waiting.on_step(now - self._stepped_at)
         self._sample.take(self._taken, counter.last, optimizer)
         self._taken, self._stepped_at = self._taken + 1, now
-        schedule.before_step(optimizer)
+
+    def _keep_schedule(self) -> None:
+        """Before the first update. It does not return if this world size would change the training."""
+        if self._earlier_schedule is None:
+            return
+        own = schedule.schedule(self._world_size)
+        if hold := hold_for(wire.decode(self._earlier_schedule.encode(), Schedule), own):
+            self._report_hold(hold)
+            while True:
+                time.sleep(60)
+        if own.why_fixed:
+            self._report_hold(Hold.at(self._world_size, own.why_fixed))
 
     def _after_save(self, file: object, error: Exception | None) -> None:
         if error:
@@ -125,7 +147,8 @@ class Watcher:
             bypasses_ddp=sample is not None and sample.bypasses_ddp(),
             non_finite=non_finite,
             non_finite_since=since,
-            schedule=schedule.schedule(self._world_size) if self._taken else None,
+            schedule=schedule.schedule(self._world_size) if self._taken and schedule.is_complete else None,
+            has_loaded_optimizer=self._has_loaded_optimizer,
             start=dataclasses.replace(start, checksum=checksums.get("0", 0.0)) if start and is_telling else None,
         )
 

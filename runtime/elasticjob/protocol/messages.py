@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Optional
 
-from elasticjob.protocol.summaries import Collective, Progress, Schedule, SlowRank
+from elasticjob.protocol.summaries import Collective, Hold, Progress, Schedule, SlowRank
 
 VERSION = 1
 DEFAULT_HEARTBEAT_TIMEOUT = 4.0
@@ -87,6 +87,8 @@ class Assignment:
     reached: int = 0  # the highest step that the job is known to have taken
     last_save: Optional[Save] = None
     follows_script_error: bool = False  # that is what ended the last round
+    schedule: Optional[Schedule] = None  # of the last round that took a step
+    tolerates_change: bool = False  # its processes train at this size, whatever that changes
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,7 @@ class AgentState:
     last_save: Optional[Save] = None
     notes: list[Note] = field(default_factory=list)
     role: str = ""
+    hold: Optional[Hold] = None  # the latest that its processes have reported
     warming: bool = False  # its fork server is still importing
     imports: Optional[Imports] = None  # for new pods of its role
     wants_imports: bool = False
@@ -229,6 +232,7 @@ class Orders:
     save: bool = False  # no round can start, so the processes should save their state
     hand_over: bool = False  # its processes should leave their state in memory before they stop
     memory_is_enough: bool = False  # enough members stay for a next round, so a drain needs no checkpoint
+    size_is_held: bool = False  # another size is wanted, and a hold that can be lifted is in the way
     await_save: bool = False  # the drain is in no hurry, and can wait for the script's next save
     imports: Optional[Imports] = None  # for an agent that wants them
     why_cold: str = ""
@@ -291,6 +295,8 @@ class Intent:
     retry_cold: bool = False  # retry cold after a warm start fails before its first step
     saved_step: int = 0  # how far the job had got, while it does not train
     last_save: Optional[Save] = None  # likewise, its last checkpoint
+    schedule: Optional[Schedule] = None  # as status has it
+    tolerates_change: bool = False  # no hold counts
 
     @property
     def fixed(self) -> int:
@@ -381,6 +387,8 @@ class View:
     slow_rank: Optional[SlowRank] = None
     progress: Optional[Progress] = None
     schedule: Optional[Schedule] = None
+    size_held: str = ""  # why pods that are ready do not train
+    held_spares: int = 0  # how many workers a hold leaves out of a full round
 
 
 # Between an agent and the training library in one of its processes
@@ -395,6 +403,7 @@ class TrainerOrders:
     memory_is_enough: bool = False
     leaving: bool = False  # its pod is not in the next round
     hand_over: bool = False  # it is about to be stopped
+    size_is_held: bool = False
     memory: list[str] = field(default_factory=list)  # the paths of the agent's memory files
 
 
@@ -423,6 +432,7 @@ class TrainerState:
     kept: Optional[Kept] = None
     why_not_kept: str = ""
     why_restart: str = ""  # why it cannot resize in place
+    hold: Optional[Hold] = None  # if that does not allow its round, it takes no step
     round: int = 0  # the last one that it entered; the fields below are about that round
     stepped: bool = False
     paused: bool = False

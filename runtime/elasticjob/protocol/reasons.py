@@ -289,6 +289,10 @@ class Reason(str, Enum):
     SPARE = "Spare", Entry(
         Topic.WAIT, "The pod is ready, but `resize.allowedSizes` has no size that includes it. It replaces the next "
         "member that is lost.")
+    SIZE_HELD = "SizeHeld", Entry(
+        Topic.WAIT, "Another number of pods would change the training, so the job keeps a size that does not. Further "
+        "pods wait as spares, and the job waits for a pod that is missing. The message names the cause and the fix.",
+        "To resize all the same, add ScheduleChanged to failurePolicy.tolerate.")
     SUSPENDED = "Suspended", Entry(
         Topic.WAIT, "`spec.suspend` is true.", "Start it again: kubectl elasticjob resume {job}")
     NO_STATUS = "NoStatus", Entry(
@@ -340,11 +344,11 @@ class Reason(str, Enum):
     NOT_RESUMED = "NotResumed", Entry(
         Topic.RESULT, "After a restart, the script did not load what it had saved. ElasticJob copies the newest "
         "checkpoint under `checkpointDir` into `kept-by-elasticjob`, before the script's first step.",
-        "Suspend the job, put that checkpoint back, and make the script load its checkpoint whenever one exists.")
+        "Suspend the job, put that checkpoint back, and make the script load its checkpoint whenever one exists. If it "
+        "has an option for that, use spec.resume.")
     SCHEDULE_CHANGED = "ScheduleChanged", Entry(
         Topic.RESULT, "A resize has changed the global batch, the last step or the learning rate.",
-        "With a Hugging Face or Lightning Trainer, set resize.attach. In a loop of your own, divide a fixed global "
-        "batch by the world size, and count in steps.")
+        "Divide a fixed global batch by the world size, and count in steps.")
     LEARNING_RATE_IGNORED = "LearningRateIgnored", Entry(
         Topic.RESULT, "You changed the script's learning rate, but loading the optimizer brought back the old one.",
         "After loading, set lr and initial_lr in each of optimizer.param_groups, and base_lrs in the scheduler.")
@@ -366,8 +370,9 @@ class Reason(str, Enum):
         Topic.WARNING, "The state could not pass through memory, so the round began from the last checkpoint. The "
         "message says why.")
     DATA_NOT_RESUMABLE = "DataNotResumable", Entry(
-        Topic.WARNING, "`run.track` cannot return exactly to its place in the data, so a resize may skip or repeat "
-        "samples.", "Give run.track the DataLoader itself, with a DistributedSampler or an elasticjob.Sampler.")
+        Topic.WARNING, "`run.track` cannot return exactly to its place in the data, so the job resizes only "
+        "between two passes over it.",
+        "Give run.track the DataLoader itself, with a DistributedSampler or an elasticjob.Sampler.")
     GLOBAL_BATCH_CHANGED = "GlobalBatchChanged", Entry(
         Topic.WARNING, "A resize has changed how many samples all ranks together take in one batch.",
         "To keep that number, use elasticjob.Sampler, or divide the batch size by the world size.")

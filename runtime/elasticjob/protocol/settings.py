@@ -13,6 +13,8 @@ MAX_LOG_BYTES = 128 << 20  # of one job's logs on its shared volume
 LOG_FOLDER = ".elasticjob-logs"
 LOG_END = "end"  # the last line of a pod's copy there, if torchrun has closed it
 TOKEN_VARIABLE = "ELASTICJOB_TOKEN"
+ATTACH_BY_DEFAULT = "default"
+PATH_FIELD = "{path}"  # in spec.resume.args
 STORE_NOTE_KEY = "elasticjob/misfit"  # in the c10d store: why the hook left an agent with the stock handler
 
 _YEAR = 365 * 24 * 3600
@@ -55,7 +57,9 @@ class WorkerSettings:
     slurm_job: str = ""  # the job's name, if it wants SLURM's variables
     cpus: str = "1"
     node: str = ""
-    attach: str = ""  # a global batch, or "N pods" for the one that the script has with so many
+    attach: str = ""  # a global batch, "N pods" for the one that the script has with so many, or ATTACH_BY_DEFAULT
+    resume_from: str = ""  # a pattern under checkpoint_dir
+    resume_args: str = "[]"  # in JSON
     gpus: str = "0"
     log_dir: str = ""  # on a shared volume, for a copy of the pod's log
 

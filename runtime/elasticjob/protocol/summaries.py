@@ -20,6 +20,37 @@ class Schedule:
     loaded_rate: float = 0.0  # a checkpoint's, if that differs and is the one in use
     has_trainer: bool = False
     world_size: int = 0
+    scheduler: str = ""  # its kind, and the whole numbers that it was made with
+    epoch_length: int = 0  # in batches of one rank
+    rate_follows_steps: bool = False  # in a loop that counts epochs
+    step_samples: int = 0  # of an elasticjob.Sampler with micro-batches, under run.track
+    range_end: int = 0  # of the outermost tracked loop
+    is_kept: bool = False  # by the library, which says itself what has changed
+    why_fixed: str = ""  # if nothing is known of what another world size would do
+
+
+@dataclass(frozen=True)
+class Hold:
+    """The world sizes at which a training stays the same. By default, those are all."""
+
+    least: int = 1
+    most: int = 2**31 - 1
+    why: str = ""  # what stops the others, and the fix
+    divides: int = 0  # a size must divide this number
+    is_final: bool = False  # no later round can lift it
+    round: int = 0  # in which a process has found this
+    serial: int = 0  # among the holds of that process
+
+    @classmethod
+    def at(cls, world_size: int, why: str, is_final: bool = True) -> "Hold":
+        return cls(world_size, world_size, why, is_final=is_final)
+
+    @property
+    def age(self) -> tuple[int, int]:
+        return self.round, self.serial
+
+    def allows(self, world_size: int) -> bool:
+        return self.least <= world_size <= self.most and not self.divides % world_size
 
 
 @dataclass(frozen=True)
@@ -48,8 +79,9 @@ class RankSummary:
     bypasses_ddp: bool = False
     non_finite: str = ""  # "weights" or "gradients"
     non_finite_since: int = 0
-    schedule: Optional[Schedule] = None  # from rank 0 alone, as is the start
-    start: Optional[Start] = None
+    schedule: Optional[Schedule] = None
+    start: Optional[Start] = None  # from rank 0 alone
+    has_loaded_optimizer: Optional[bool] = None  # before its first step; unknown under the library
     # The agent adds these three. Each counts more kinds of activity than the one before it.
     seconds_without_work: float = 0.0  # steps, collectives, busy Python code, and reads or writes of some size
     seconds_without_cpu: float = 0.0  # also C code and child processes, unless it waits in a collective

@@ -12,10 +12,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from elasticjob.checkpoint_folder import KEPT_FOLDER, cause_of
+from elasticjob.hooks.imports import after_import
 from elasticjob.protocol.settings import variable
 from elasticjob.protocol.summaries import Start
+from elasticjob.upstream.patches import after_each_call
 
 _CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|safetensors|bin|distcp|tar|pkl|npz)$|^(checkpoint|ckpt|snapshot)[^.]*$")
+_OF_TORCH = (".pt", ".pth", ".ckpt", ".tar")
 _FILES_SCANNED, _FILES_WATCHED = 2000, 256
 _ONE_SAVE_SECONDS = 60.0
 _MOST_COPIES = 5
@@ -52,12 +55,21 @@ class _Checkpoints:
         paths = [path for path in itertools.islice(_files(folder), _FILES_SCANNED) if _CHECKPOINT.search(path.name)]
         self._saves = sorted(((path.stat().st_mtime, path) for path in paths), reverse=True)[:_FILES_WATCHED]
         self._opens = _watch_opens([path for _, path in self._saves]) if self._saves else None
+        self._may_have_read = not (self._saves and self._saves[0][1].suffix in _OF_TORCH)
+        # The kernel also reports the opens of other ranks on this node, which may have been given other arguments.
+        after_import("torch", self._watch_loads)
+
+    def _watch_loads(self, torch: object) -> None:
+        after_each_call(torch, "load", self._on_load)
+
+    def _on_load(self, *args: object, **kwargs: object) -> None:
+        self._may_have_read = True
 
     def conclude(self, has_loaded: bool) -> Start:
         if self._opens is None:
             return Start(has_loaded)
         with os.fdopen(self._opens, "rb", buffering=0) as events:
-            if has_loaded or events.read(4096):
+            if has_loaded or (self._may_have_read and events.read(4096)):
                 return Start(True)
         try:
             return Start(False, ignored=str(self._saves[0][1]), copy=str(self._set_aside()))

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from elasticjob.protocol.settings import variable
+from elasticjob.protocol.settings import ATTACH_BY_DEFAULT, variable
 from elasticjob.training.adapters import framework, huggingface, lightning
 from elasticjob.training.adapters.steps import Step, StepLoop
 from elasticjob.training.adapters.track import Tracked, Tracker
 from elasticjob.training.session import Session
-from elasticjob.upstream.lightning import PACKAGES
+from elasticjob.upstream.lightning import PACKAGES, with_ddp
 from elasticjob.upstream.patches import around_each_call
 
 Item = TypeVar("Item")
@@ -26,6 +26,7 @@ class _Unset(int):
 
 
 _EVERY_100_STEPS = _Unset(100)
+_with_ddp: list[bool] = []  # one for each Trainer that has been given DDP
 
 
 def _job_folder() -> str | None:
@@ -101,7 +102,7 @@ def attach(
     keep: int = 3,
 ) -> None:
     """Makes a Hugging Face or Lightning Trainer elastic. The last three arguments apply only to Lightning."""
-    _attach(trainer, framework.Settings(global_batch, 1, checkpoint_dir or _job_folder(), save_every, keep))
+    _attach(trainer, framework.Settings(global_batch, None, checkpoint_dir or _job_folder(), save_every, keep))
 
 
 def _attach(trainer: Any, settings: framework.Settings) -> None:
@@ -117,15 +118,30 @@ def _attach(trainer: Any, settings: framework.Settings) -> None:
 
 
 def attach_to_each(module: ModuleType) -> None:
-    """For `resize.attach`: attaches to each Trainer of that module as it is made."""
+    """Attaches to each Trainer of that module as it is made, as the job's `resize.attach` says."""
 
     def make_and_attach(make: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
         number, _, in_pods = os.environ[variable("attach")].partition(" ")
-        if module.__name__.startswith(PACKAGES):  # left to choose, Lightning would train alone in a pod with one device
-            ours = {"strategy": "ddp", "devices": int(os.environ.get("LOCAL_WORLD_SIZE", 1))}
+        if number == ATTACH_BY_DEFAULT:
+            settings = framework.Settings(None, None, _job_folder(), keep=1, is_default=True)
+        else:
+            global_batch, pods = (None, int(number)) if in_pods else (int(number), None)
+            settings = framework.Settings(global_batch, pods, _job_folder())
+        # Left to choose, Lightning would train alone in a pod with one device.
+        ours = {"strategy": "ddp", "devices": int(os.environ.get("LOCAL_WORLD_SIZE", 1))}
+        is_open = module.__name__.startswith(PACKAGES) and kwargs.get("strategy", "auto") == "auto"
+        if module.__name__.startswith(PACKAGES) and not settings.is_default:
             kwargs.update({name: value for name, value in ours.items() if kwargs.get(name, "auto") == "auto"})
         make(trainer, *args, **kwargs)
-        global_batch, pods = (None, int(number)) if in_pods else (int(number), 1)
-        _attach(trainer, framework.Settings(global_batch, pods, _job_folder()))
+        _attach(trainer, settings)
+        if is_open and settings.is_default and (adapter := vars(trainer).get("elasticjob_adapter")):
+            adapter.use_ddp = lambda: _use_ddp(trainer, make, kwargs)
 
     around_each_call(module.Trainer, "__init__", make_and_attach)
+
+
+def _use_ddp(trainer: Any, make: Any, kwargs: dict[str, Any]) -> None:
+    """Not in a script that has a group of its own: it may fit a small model on one rank."""
+    if "LOCAL_WORLD_SIZE" in os.environ and (_with_ddp or not torch.distributed.is_initialized()):
+        _with_ddp.append(True)
+        with_ddp(trainer, make, kwargs)

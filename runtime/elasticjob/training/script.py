@@ -59,6 +59,13 @@ def next_training(folder: Folder | None) -> tuple[int, Folder | None]:
     return _trainings[path], folder
 
 
+def next_training_at(place: str) -> int:
+    """A number for a training that is told from the others by its place in the script, and not by its folder."""
+    line = Path(place.partition(": ")[2])
+    _trainings[line] += 1
+    return zlib.crc32(f"{line} {_trainings[line]}".encode())
+
+
 def is_in_first_training() -> bool:
     return sum(_trainings.values()) == 1
 

@@ -7,21 +7,26 @@ last `finish`. What is due after a step's update, such as an evaluation, is its 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import os
+import sys
 import threading
 import time
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from elasticjob.checkpoint_folder import Folder
-from elasticjob.probe.schedule import schedule
+from elasticjob.checkpoint_folder import CheckpointError, Folder
+from elasticjob.probe.schedule import describe_function, schedule
 from elasticjob.probe.step_counter import count_in_state, counter
 from elasticjob.protocol.messages import Kept
 from elasticjob.protocol.reasons import Reason
+from elasticjob.protocol.schedules import hold_for
+from elasticjob.protocol.summaries import Hold, Schedule
 from elasticjob.training import gpu, script
 from elasticjob.training.agent_link import agent_link
 from elasticjob.training.group import gradients
@@ -29,6 +34,7 @@ from elasticjob.training.group.in_place.membership import Membership, first_grou
 from elasticjob.training.group.process_group import GroupBroke, ProcessGroup
 from elasticjob.training.group.votes import Votes
 from elasticjob.training.state import finding, generators
+from elasticjob.training.state.attributes import Callbacks as Callbacks
 from elasticjob.training.state.objects import MAIN, Objects, Progress
 from elasticjob.training.state.snapshot import freeze, thaw
 from elasticjob.training.state.tree import NotHandedOver, check_loadable, without_unloadable_settings
@@ -48,6 +54,7 @@ class Adapter:
     save_seconds = math.inf
     has_own_checkpoints = False  # then the script may have resumed by itself already
     has_trainer_checkpoints = False  # Hugging Face's Trainer saves in the same folder
+    takes_any_checkpoint = False  # the script has asked for the newest of those, whichever job has saved it
 
     def check(self) -> None:
         """Raises for what it does not understand."""
@@ -76,15 +83,30 @@ def warn(reason: Reason, message: str) -> None:
     agent_link().warn_once(reason, message)
 
 
+def hold_size_without_library(why: str) -> None:
+    """The probe then keeps the job at its size."""
+    script.say(why)
+    schedule.why_fixed = why
+
+
 class Session:
-    def __init__(self, device: torch.device, folder: str | os.PathLike[str] | None, keep: int = 3) -> None:
+    def __init__(
+        self, device: torch.device, folder: str | os.PathLike[str] | None, keep: int = 3, is_default: bool = False
+    ) -> None:
+        """With `is_default`, nobody has asked for the library. What it cannot do is then a warning, and no error."""
         self.own: Tree = {}  # this rank's mark in the restored state, or the nearest that there is
         self.is_exact = False  # whether this rank draws the same random numbers as the one that `own` is from
         self.is_in_step = False  # a step is counted, and has no mark yet
         self.has_stopped = False  # the script has left its loop early at the restored step, and must not train on
         self.job, self.place = script.identity(), script.place()
         self._link, self._device, self._adapter, self._progress = agent_link(), device, Adapter(), Progress()
-        self._number, self._folder = script.next_training(Folder(folder, keep) if folder else None)
+        self._folder, self._owner = Folder(folder, keep) if folder else None, ""
+        if is_default:
+            self._number = script.next_training_at(self.place)
+            self._owner = f"{self.job.partition(' ')[0]}-{self._number:08x}"
+        else:
+            self._number, self._folder = script.next_training(self._folder)
+        self._holds = 0
         self._group: ProcessGroup | None = None
         self._membership: Membership | None = None
         self._seeding: generators.Seeding | None = None
@@ -110,6 +132,10 @@ class Session:
     def folder(self) -> Path | None:
         return self._folder.path if self._folder else None
 
+    def origin(self) -> Tree:
+        """For a framework's own checkpoints."""
+        return {"job": self.job, "place": self.place, "owner": self._owner}
+
     @property
     def has_resumed(self) -> bool:
         return self._group is not None
@@ -128,11 +154,13 @@ class Session:
         self._adapter, link = adapter, self._link
         script.begin(self)
         own_write = adapter.write if saves_itself else None
-        self._stores = Stores(
-            link, self._number, self._folder, adapter.file, adapter.has_trainer_checkpoints, own_write
-        )
+        kind = adapter.file, adapter.has_trainer_checkpoints, own_write, self._owner, adapter.takes_any_checkpoint
+        self._stores = Stores(link, self._number, self._folder, *kind)
         self._stores.open_memory(self.objects, self._device)
         self._membership, self._group = first_group(link, adapter.in_place, self.objects, self._device)
+        if self._group and self._owner and self._folder and (why := self._stores.why_not_shared(self._group)):
+            self._folder = None
+            warn(Reason.NO_CHECKPOINT_DIR, f"{why}. So the job begins where its script begins if it loses every pod")
         if self._group:
             self._restore()
         if self.objects.optimizers:
@@ -188,7 +216,8 @@ class Session:
             self._on_group_broke(error)
 
     def check_same_training(self, saved_place: str) -> None:
-        script.check_same_training(saved_place, self.place)
+        if not self._owner:  # whose state is found by its place
+            script.check_same_training(saved_place, self.place)
 
     def _take_up(self) -> None:
         (tree, self._restored), group, progress = (self._restored, None), self.group, self._progress
@@ -230,7 +259,7 @@ class Session:
         if self._membership and why_not_in_place:
             self._link.report(why_restart=self._link.state.why_restart or why_not_in_place)
         is_in_place = self._membership is not None and not self._link.state.why_restart
-        self._link.report(training=True, in_place=is_in_place, is_unsaved=self._folder is not None)
+        self._link.report(training=True, in_place=is_in_place, is_unsaved=bool(self._folder and not self._owner))
 
     def leave_loop(self) -> None:
         self._is_after_loop = True
@@ -247,6 +276,53 @@ class Session:
         """For a loop that resumes at its end, and so runs no turn."""
         step = self.step
         script.explain_unset_variables(lambda: self.step == step)
+
+    # The size
+
+    def hold_size(self, hold: Hold) -> None:
+        """Tells the job which sizes keep this training the same. It does not return at any other."""
+        link, size = self._link, self.group.world_size
+        assignment, is_allowed = link.orders.assignment, hold.allows(size)
+        if assignment and assignment.tolerates_change:
+            if not is_allowed:
+                warn(Reason.SCHEDULE_CHANGED, f"The job trains at a world size of {size}. {hold.why}")
+            return
+        if not (is_allowed or assignment):
+            raise RuntimeError(f"this training cannot go on at a world size of {size}. {hold.why}")
+        if assignment and hold.least == hold.most and hold.is_final and self.group.rank == 0:
+            script.say(f"the job keeps a world size of {hold.least}. {hold.why}")
+        if not is_allowed and self._has_state and self.objects.is_sharded:  # the next round may lack this pod
+            self.save(of_all_ranks=True)
+        self._holds += 1
+        link.report(hold=dataclasses.replace(hold, round=link.round, serial=self._holds))
+        if not is_allowed:
+            link.report(in_place=False)
+            self._wait_until_stopped()
+
+    def keep_schedule(self, earlier: Tree | None, **known: Any) -> Tree:
+        """Holds the size of the `earlier` schedule, unless this one is the same. Returns what to compare next time."""
+        functions = " and ".join(filter(None, map(describe_function, self.objects.extra.values())))
+        own = Schedule(world_size=self.group.world_size, scheduler=functions, **known)
+        command = f"{self.job} {zlib.crc32(repr(sys.argv[1:]).encode())}"  # what the user has changed is no harm
+        if self.job and earlier and earlier["command"] == command:
+            if hold := hold_for(Schedule(**earlier["values"]), own):
+                self.hold_size(hold)
+            own = dataclasses.replace(own, rate_follows_steps=earlier["values"]["rate_follows_steps"])
+        return {"command": command, "values": dataclasses.asdict(own)}
+
+    @property
+    def rate_follows_steps(self) -> bool:
+        return schedule.rate_follows_steps
+
+    @property
+    def marked_world_size(self) -> int:
+        return self._progress.world_size
+
+    def offer_resize(self) -> None:
+        """At a mark from which any size can go on. It does not return if the job has been waiting for that."""
+        if self.group.is_true_on_any(self._link.orders.size_is_held):
+            self.hold_size(Hold())
+            self._pause()
 
     # A step
 
@@ -375,7 +451,20 @@ class Session:
     def check_loadable(self) -> None:
         """Fails at the start if the state could not be loaded, rather than after a week of training."""
         self._is_checked = self.has_resumed
-        check_loadable(self._capture())
+        with self._never_failing_by_default():
+            check_loadable(self._capture())
+
+    @contextlib.contextmanager
+    def _never_failing_by_default(self) -> Iterator[None]:
+        try:
+            yield
+        except CheckpointError as error:
+            if not self._owner:
+                raise
+            self._folder = self._stores.memory = None
+            self._arm()
+            warn(Reason.NO_HAND_OVER, f"A restart begins where the script begins, because {error}")
+            self.hold_size(Hold.at(self.group.world_size, f"ElasticJob cannot keep the state, because {error}"))
 
     # Leaving a round
 
@@ -476,7 +565,8 @@ class Session:
         if is_worthless:  # so that the last good checkpoint stays the newest
             script.say(f"step {self.step} is not saved, because its weights are NaN or infinite")
         else:
-            self._stores.save(tree, self.group, self.objects, again)
+            with self._never_failing_by_default():
+                self._stores.save(tree, self.group, self.objects, again)
         self._link.schedule_save(False)
 
     def _save_alone(self) -> None:
@@ -515,7 +605,8 @@ class Session:
         """Saves the last step, or raises."""
         if self.step != self._saved_step:
             self.save(of_all_ranks)
-        self._stores.finish(self.step, "")
+        with contextlib.suppress(*[CheckpointError] * bool(self._owner)):  # the script saves its own result
+            self._stores.finish(self.step, "")
         self._link.report(is_unsaved=False)
 
     def close(self) -> None:

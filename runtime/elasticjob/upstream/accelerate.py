@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from elasticjob.upstream import pytorch, torchrun
+from elasticjob.upstream.patches import around_calls
 from elasticjob.upstream.support import Library
 
 LIBRARY = Library("accelerate", "1.16", "1.16")
@@ -45,6 +48,130 @@ def is_loader(loader: object) -> bool:
 
 def why_loader_is_unsupported(loader: object) -> str:
     return LIBRARY.why_not(["iteration", "total_batch_size", "synchronized_generator"], loader)
+
+
+def is_dispatcher(loader: object) -> bool:
+    """Rank 0 loads the batches of all ranks, and sends them."""
+    return type(loader).__name__ == "DataLoaderDispatcher"
+
+
+def is_shard(batches: object) -> bool:
+    return type(batches).__name__ == "BatchSamplerShard"
+
+
+def with_base(loader: Any, base: Any) -> Any:
+    other = object.__new__(type(loader))  # its __class__ is that of its base, which misleads `copy`
+    vars(other).update(vars(loader), base_dataloader=base)
+    return other
+
+
+@contextlib.contextmanager
+def noting_unprepared(accelerator: Any) -> Iterator[list[Any]]:
+    """Yields a list that gets each loader that is prepared meanwhile."""
+    loaders = []
+
+    def note(prepare: Callable[..., Any], loader: Any, *args: Any, **named: Any) -> Any:
+        loaders.append(loader)
+        return prepare(loader, *args, **named)
+
+    with around_calls(accelerator, "prepare_data_loader", note):
+        yield loaders
+
+
+@contextlib.contextmanager
+def as_active_loader(accelerator: Any, loader: object) -> Iterator[None]:
+    """`gather_for_metrics` then reads its `end_of_dataloader` and its `remainder`."""
+    accelerator.gradient_state._add_dataloader(loader)
+    try:
+        yield
+    finally:
+        accelerator.gradient_state._remove_dataloader(loader)
+
+
+def unsharded(batches: Any, world_size: int) -> Any:
+    """The batch sampler whose batches the ranks take in turn. None if they share it in any other way."""
+    if not is_shard(batches):
+        return batches if world_size == 1 else None
+    is_usual = batches.num_processes == world_size and batches.even_batches and not batches.split_batches
+    return batches.batch_sampler if is_usual else None
+
+
+class _Listed(list[Any]):
+    def __init__(self, batches: list[Any], like: Any) -> None:
+        super().__init__(map(list, batches))
+        self.batch_size, self.drop_last = getattr(like, "batch_size", None), getattr(like, "drop_last", False)
+
+
+def _shard(batches: Any, ranks: int, rank: int) -> Any:
+    return sys.modules["accelerate.data_loader"].BatchSamplerShard(batches, ranks, rank)
+
+
+def count_turns(batches: Any, ranks: int) -> int:
+    return len(_shard(batches, ranks, 0))
+
+
+def turns(batches: Any, ranks: int) -> Iterator[list[Any]]:
+    """What so many ranks would get. accelerate itself fills the last turn, with samples of the first."""
+    rest, first, size = iter(batches), list[Any](), getattr(batches, "batch_size", None)
+    while turn := list(itertools.islice(rest, ranks)):
+        if ranks == 1 or (len(turn) == ranks and size in (None, len(turn[-1]))):
+            first = first or turn
+            yield turn
+        else:
+            shares = [list(_shard(_Listed(first + turn, batches), ranks, rank))[bool(first) :] for rank in range(ranks)]
+            yield from map(list, zip(*shares))
+
+
+class StreamTurns:
+    """What so many ranks would get from a stream. Every rank reads all of it."""
+
+    def __init__(self, unprepared: Any, ranks: int, is_dispatched: bool) -> None:
+        self._unprepared, self._ranks, self._is_dispatched = unprepared, ranks, is_dispatched
+        self.epoch = 0
+
+    def _prepared(self, rank: int) -> Any:
+        prepare, ranks = sys.modules["accelerate.data_loader"].prepare_data_loader, self._ranks
+        return prepare(
+            self._unprepared, None, *((1, 0) if self._is_dispatched else (ranks, rank)), dispatch_batches=False
+        )
+
+    def length(self) -> int | None:
+        if not hasattr(self._unprepared.dataset, "__len__"):
+            return None
+        if not self._is_dispatched:
+            return len(self._prepared(0))
+        batches = len(self._unprepared)
+        return batches // self._ranks if self._unprepared.drop_last else -(-batches // self._ranks)
+
+    def __call__(self) -> Iterator[list[Any]]:
+        loaders = [self._prepared(rank) for rank in range(1 if self._is_dispatched else self._ranks)]
+        for loader in loaders:
+            loader.set_epoch(self.epoch)
+        if self._is_dispatched:
+            return self._dispatched(iter(loaders[0].base_dataloader))
+        with torch.random.fork_rng(devices=[]):  # one rank would begin only one of them
+            others = [iter(loader.base_dataloader) for loader in loaders[1:]]
+        return map(list, zip(loaders[0].base_dataloader, *others))
+
+    def _dispatched(self, batches: Iterator[Any]) -> Iterator[list[Any]]:
+        """The dispatcher joins a turn's batches and cuts them evenly. It fills the last turn from the first."""
+        tools, ranks, first = sys.modules["accelerate.utils"], self._ranks, None
+        while (turn := list(itertools.islice(batches, ranks))) and not (
+            len(turn) < ranks and self._unprepared.drop_last
+        ):
+            joined = tools.concatenate(turn)
+            first = tools.slice_tensors(joined, slice(0, ranks)) if first is None else first
+            size, extra = divmod(tools.find_batch_size(joined), ranks)
+            if extra:
+                joined, size = tools.concatenate([joined, first]), size + 1
+            yield [tools.slice_tensors(joined, slice(rank * size, (rank + 1) * size)) for rank in range(ranks)]
+
+
+def set_epoch(loader: Any, stream_turns: object, epoch: int) -> None:
+    if isinstance(stream_turns, StreamTurns):
+        stream_turns.epoch = epoch
+    if hasattr(loader, "set_epoch"):
+        loader.set_epoch(epoch)
 
 
 def batches_per_turn(loader: Any) -> int:

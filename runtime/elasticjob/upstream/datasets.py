@@ -7,6 +7,7 @@ from typing import Any
 from elasticjob.upstream.support import Library
 
 LIBRARY = Library("datasets", "5.2", "5.2")
+_WAS_SPLIT = "_elasticjob_was_split"
 
 
 def is_stream(dataset: object) -> bool:
@@ -25,8 +26,11 @@ def has_shuffle_buffer(stream: Any) -> bool:
     return any(hasattr(stage, "buffer_size") for stage in stages)
 
 
-def undo_split_by_node(stream: Any) -> None:
+def undo_split_by_node(stream: Any) -> bool:
+    """Returns whether the script had split it."""
+    vars(stream).setdefault(_WAS_SPLIT, stream._distributed is not None)
     stream._distributed = None
+    return bool(vars(stream)[_WAS_SPLIT])
 
 
 def forget_loaded_state(stream: Any) -> None:

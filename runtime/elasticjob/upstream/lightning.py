@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import csv
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from elasticjob.upstream.patches import around_calls, around_each_call
+from elasticjob.upstream.patches import after_each_call, around_calls, around_each_call
 from elasticjob.upstream.support import Library
 
 LIBRARY = Library("lightning", "2.4", "2.6")
 PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-_OF_EPOCH_LOOP = ("reset", "on_run_start", "on_advance_end", "batch_progress", "val_loop", "_results.log")
+_OF_EPOCH_LOOP: tuple[str, ...] = (
+    "reset",
+    "on_run_start",
+    "on_advance_end",
+    "batch_progress",
+    "val_loop",
+    "_results.log",
+)
+_OF_EPOCH_LOOP += ("_results.update_metrics", "automatic_optimization._make_closure")
 _NAMES = (
     *("_checkpoint_connector.dump_checkpoint", "_logger_connector.on_batch_end", "_logger_connector._first_loop_iter"),
     *(
@@ -23,9 +34,11 @@ _NAMES = (
         "fit_loop.epoch_progress",
         "fit_loop._restarting",
     ),
+    *("fit_loop._data_source.dataloader", "fit_loop._data_fetcher", "test_loop._combined_loader", "_active_loop"),
     *(f"fit_loop.epoch_loop.{name}" for name in _OF_EPOCH_LOOP),
 )
 _CALLBACK = "ElasticCallback"
+_OF_STRATEGY = ("accelerator", "precision", "sync_batchnorm", "use_distributed_sampler", "deterministic", "benchmark")
 _OF_METRIC = ("prog_bar", "logger", "on_step", "on_epoch", "add_dataloader_idx")
 
 Tree = dict[str, Any]
@@ -36,6 +49,11 @@ def check(trainer: Any) -> None:
     LIBRARY.require(_NAMES, trainer)
 
 
+def _package(trainer: Any) -> str:
+    modules = (kind.__module__.partition(".trainer")[0] for kind in type(trainer).__mro__)
+    return next(module for module in modules if module in PACKAGES)
+
+
 def use_all_pods(trainer: Any) -> bool:
     """Returns False for a strategy that has only one process."""
     strategy = trainer.strategy
@@ -44,15 +62,54 @@ def use_all_pods(trainer: Any) -> bool:
     return hasattr(strategy, "num_nodes")
 
 
-def install(trainer: Any, fit: Callable[..., Any], loader: Callable[..., Any], hooks: Mapping[str, Any]) -> None:
-    modules = (kind.__module__.partition(".trainer")[0] for kind in type(trainer).__mro__)
-    base = sys.modules[next(module for module in modules if module in PACKAGES)].Callback
+def with_ddp(trainer: Any, make: Callable[..., None], named: Tree) -> None:
+    """Gives a Trainer with one device the strategy that it would have with DDP. `named` are its arguments."""
+    other, ours = object.__new__(type(trainer)), {"strategy": "ddp", "devices": int(os.environ["LOCAL_WORLD_SIZE"])}
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    make(other, **{name: value for name, value in named.items() if name in _OF_STRATEGY}, **ours, **quiet)
+    trainer._accelerator_connector = other._accelerator_connector
+
+
+def install(trainer: Any, fit: Callable[..., Any], hooks: Mapping[str, Any]) -> None:
+    base = sys.modules[_package(trainer)].Callback
     callback = type(_CALLBACK, (base,), {name: staticmethod(hook) for name, hook in hooks.items()})()
     # A step must be marked before a progress bar shows its metrics, which may take a collective.
     bars = [place for place, other in enumerate(trainer.callbacks) if other is trainer.progress_bar_callback]
     trainer.callbacks.insert(bars[0] if bars else len(trainer.callbacks), callback)
     around_each_call(trainer, "fit", fit)
+
+
+def install_in_strategy(trainer: Any, loader: Callable[..., Any], evaluation_step: Callable[..., Any]) -> None:
     around_each_call(trainer.strategy, "process_dataloader", loader)
+    around_each_call(trainer.strategy, "validation_step", evaluation_step)
+    around_each_call(trainer.strategy, "test_step", evaluation_step)
+
+
+def is_sampler_wrapper(sampler: object) -> bool:
+    """Lightning divides any other sampler's order with this DistributedSampler."""
+    return type(sampler).__name__ == "DistributedSamplerWrapper"
+
+
+def why_fixed(trainer: Any) -> str:
+    """Why its steps cannot be dealt to another number of ranks."""
+    module, kinds = trainer.lightning_module, {kind.__name__ for kind in type(trainer.strategy).__mro__}
+    if not module.automatic_optimization:
+        return "With manual optimization, the script's own code decides which batches make a step"
+    if "DeepSpeedStrategy" in kinds or not kinds & {"DDPStrategy", "SingleDeviceStrategy", "FSDPStrategy"}:
+        return f"ElasticJob cannot deal the batches of {type(trainer.strategy).__name__} to another number of ranks"
+    steps = (module.training_step, module.validation_step)
+    reads_itself = any("dataloader_iter" in inspect.signature(step).parameters for step in steps)
+    return "The script's step reads its batches itself, from dataloader_iter" * reads_itself
+
+
+def may_change_accumulation(trainer: Any) -> bool:
+    return any(hasattr(callback, "get_accumulate_grad_batches") for callback in trainer.callbacks)
+
+
+def most_batches(trainer: Any, length: int) -> int:
+    """Of an epoch."""
+    limit = trainer.limit_train_batches
+    return min(length, limit if isinstance(limit, int) else int(length * limit))
 
 
 def is_only_tuning(trainer: Any) -> bool:
@@ -114,6 +171,165 @@ def hooked(trainer: Any, run: Around, after_hooks: Callable[[], None], batch: Ar
         stack.enter_context(around_calls(loop.epoch_loop, "on_advance_end", unless_tuning(batch)))
         stack.enter_context(around_calls(trainer._logger_connector, "on_batch_end", end_hooks))
         yield
+
+
+@contextlib.contextmanager
+def hooked_data(trainer: Any, loaders: Callable[..., Any], closure: Callable[..., Any], val: Around) -> Iterator[None]:
+    """For one fit. `loaders` is around the script's train_dataloader, and `val` around each validation."""
+    loop = trainer.fit_loop
+
+    def make_closure(make: Callable[..., Any], kwargs: Any, optimizer: Any, index: int) -> Any:
+        whole = make(kwargs, optimizer, index)
+
+        def run_pass(batch: Any, factor: float, is_first: bool) -> Any:
+            one = make(type(kwargs)(kwargs, batch=batch), optimizer, index)
+            one._zero_grad_fn = one._zero_grad_fn if is_first else None
+            if backward := one._backward_fn:
+                one._backward_fn = lambda loss: backward(loss * factor)
+            return one.closure()
+
+        def skip(earlier: Any) -> Any:
+            (whole._zero_grad_fn or bool)()
+            zero = sys.modules["torch"].zeros((), device=trainer.strategy.root_device)
+            return earlier or loop.epoch_loop.automatic_optimization.output_result_cls(zero)
+
+        around_each_call(
+            whole, "closure", lambda run, *args, **named: closure(run, kwargs.get("batch"), run_pass, skip)
+        )
+        return whole
+
+    def validate(run: Callable[[], Any]) -> Any:
+        found = []
+        val(lambda: found.append(run()))
+        return found[0]
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(around_calls(loop._data_source, "dataloader", loaders))
+        stack.enter_context(around_calls(loop.epoch_loop.automatic_optimization, "_make_closure", make_closure))
+        stack.enter_context(around_calls(loop.epoch_loop.val_loop, "run", validate))
+        yield
+
+
+def has_ended_step(trainer: Any) -> bool:
+    return not trainer.fit_loop._should_accumulate()
+
+
+def batches_done(trainer: Any) -> int:
+    return int(trainer.fit_loop.epoch_loop.batch_progress.current.ready)
+
+
+def read_again(trainer: Any, skipped: int) -> None:
+    """Makes the loop's iterator anew, and reads past so many batches, unless the loaders have a state of their own."""
+    loop = trainer.fit_loop
+    for loader in loop._combined_loader.flattened:
+        sys.modules[f"{_package(trainer)}.loops.fit_loop"]._set_sampler_epoch(
+            loader, loop.epoch_progress.current.processed
+        )
+    if not any(hasattr(loader, "load_state_dict") for loader in loop._combined_loader.flattened):
+        fetcher = iter(loop._data_fetcher)
+        for _ in range(skipped):
+            next(fetcher, None)
+        fetcher.fetched -= skipped  # the loop adds its own count
+
+
+# A batch at another size
+
+
+def present_loader(trainer: Any) -> Any:
+    """Of the evaluation that is running."""
+    return trainer._active_loop._combined_loader.flattened[trainer._results.dataloader_idx or 0]
+
+
+def on_device(trainer: Any, batch: Any) -> Any:
+    index = trainer._results.dataloader_idx or 0
+    batch = trainer.lightning_module._on_before_batch_transfer(trainer.precision_plugin.convert_input(batch), index)
+    return trainer.strategy.batch_to_device(batch, dataloader_idx=index)
+
+
+def without_sync(trainer: Any, is_wanted: bool) -> Any:
+    """Sharded gradients are exchanged all the same, to save memory."""
+    model = trainer.strategy.model
+    return model.no_sync() if is_wanted and getattr(model, "static_graph", True) is False else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def logging_as(trainer: Any, batch: Any, is_own: bool, weight: float) -> Iterator[None]:
+    """Values that are synchronized count each real pass, and all others only the rank's own."""
+    results = trainer._results
+
+    def update(original: Callable[..., None], key: str, value: Any, batch_size: int) -> None:
+        metric = results[key]
+        if not metric.is_tensor or (is_own and not metric.meta.sync.should):
+            original(key, value, batch_size)
+        elif metric.meta.sync.should:
+            if metric.meta.is_mean_reduction:  # Lightning would round the mean of the ranks' whole numbers
+                metric.cumulated_batch_size = metric.cumulated_batch_size.to(metric.value.dtype)
+            original(key, value * bool(weight) if metric.meta.is_sum_reduction else value, batch_size * bool(weight))
+
+    before, results.batch, results.batch_size = results.batch, batch, None
+    with around_calls(results, "update_metrics", update):
+        yield
+    results.batch, results.batch_size = before, None
+
+
+@contextlib.contextmanager
+def keeping_metric_objects(module: Any) -> Iterator[None]:
+    """Those of torchmetrics forget what they are given meanwhile."""
+    metrics = [each for each in module.modules() if hasattr(each, "add_state")]
+    states = [{name: _copy_of(getattr(each, name)) for name in each._defaults} for each in metrics]
+    yield
+    for each, state in zip(metrics, states):
+        for name, value in state.items():
+            setattr(each, name, value)
+
+
+def _copy_of(state: Any) -> Any:
+    return state.clone() if hasattr(state, "clone") else copy.copy(state)
+
+
+# The loggers
+
+
+def log_versions(trainer: Any) -> list[Any]:
+    """Rank 0's. Only those of TensorBoard and CSV files are numbered anew at each start."""
+    versions = [logger.version if hasattr(logger, "_get_next_version") else None for logger in trainer.loggers]
+    return list(trainer.strategy.broadcast(versions)) if versions else []
+
+
+def keep_logs(trainer: Any, versions: list[Any]) -> None:
+    """Makes the loggers go on in those versions, and write at once, since a process may be killed."""
+    for logger, version in zip(trainer.loggers, versions):
+        if version is not None and getattr(logger, "_experiment", None) is None:
+            logger._version = version
+            if trainer.is_global_zero and hasattr(logger, "_flush_logs_every_n_steps"):
+                _go_on_with_csv(logger)
+
+
+def _go_on_with_csv(logger: Any) -> None:
+    """Its writer would delete the file."""
+    if not (path := Path(logger.log_dir, "metrics.csv")).exists():
+        return
+    kinds = sys.modules[next(kind for kind in type(logger).__mro__ if kind.__name__ == "CSVLogger").__module__]
+    undo = around_each_call(kinds.ExperimentWriter, "_check_log_dir_exists", lambda *_: None)
+    with path.open(newline="") as file:
+        logger.experiment.metrics_keys = next(csv.reader(file), [])
+    undo()
+
+
+def write_logs_at_once(trainer: Any) -> None:
+    def flush(logger: Any) -> Callable[..., None]:
+        return lambda *args, **named: (
+            logger.save() if hasattr(logger.experiment, "metrics") else logger.experiment.flush()
+        )
+
+    for logger in trainer.loggers if trainer.is_global_zero else ():
+        if hasattr(logger, "_get_next_version") and "log_metrics" not in vars(logger):
+            after_each_call(logger, "log_metrics", flush(logger))
+
+
+def callbacks_without_state(trainer: Any) -> list[object]:
+    own = (each for each in trainer.callbacks if not type(each).__module__.startswith((*PACKAGES, "elasticjob")))
+    return [each for each in own if each.state_dict.__module__.startswith(PACKAGES)]
 
 
 def is_epoch_over(trainer: Any) -> bool:
@@ -208,8 +424,9 @@ def resume_loop(trainer: Any, passes_then: int, passes_now: int, saved_metrics: 
     is_in_epoch: bool = loop.epoch_progress.current.started > loop.epoch_progress.current.processed
     for counts in (loop.epoch_progress.current, loop.epoch_progress.total):
         vars(counts).update(dict.fromkeys(vars(counts), counts.processed))
-    for counts in (batches.batch_progress.current, batches.batch_progress.total):  # it counts micro-batches
-        vars(counts).update(dict.fromkeys(vars(counts), -(-counts.ready // passes_then) * passes_now))
+    for counts in (batches.batch_progress.current, batches.batch_progress.total):
+        ready = counts.ready if passes_then == passes_now else -(-counts.ready // passes_then) * passes_now
+        vars(counts).update(dict.fromkeys(vars(counts), ready))
     current = batches.batch_progress.current
     vars(current).update(dict.fromkeys(vars(current), min(current.ready, trainer.num_training_batches)))
     for each in (loop, batches, batches.val_loop):
@@ -227,7 +444,9 @@ def go_on_from_here(trainer: Any, is_in_epoch: bool, has_ended: bool, tail: Arou
     def start(original: Callable[[Any], None], fetcher: Any) -> None:
         del batches.reset, batches.on_run_start
         loop.__class__ = kind
+        batches._restarting = True  # so that it keeps the iterator that has been made
         original(fetcher)
+        batches._restarting = False
         trainer._logger_connector._first_loop_iter = False
         tail(lambda: batches.on_advance_end.__wrapped__(fetcher))
 

@@ -35,6 +35,22 @@ def around_calls(instance: Any, name: str, wrapper: Callable[..., object]) -> It
         vars(instance).update(own)
 
 
+@contextlib.contextmanager
+def overriding(instance: Any, **values: object) -> Iterator[None]:
+    """For a while, the object's properties of those names have these values."""
+    kind: Any = type(instance)
+    instance.__class__ = _with_values(kind, tuple(values.items()))
+    try:
+        yield
+    finally:
+        instance.__class__ = kind
+
+
+@functools.cache
+def _with_values(kind: type, values: tuple[tuple[str, object], ...]) -> type:
+    return type(kind.__name__, (kind,), {"__module__": kind.__module__, **dict(values)})
+
+
 def after_each_call(owner: Any, name: str, action: Callable[..., object]) -> Callable[[], None]:
     """`action` gets the arguments."""
 

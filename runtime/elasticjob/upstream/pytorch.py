@@ -12,6 +12,7 @@ import functools
 import itertools
 import json
 import math
+import re
 import socket
 import sys
 import time
@@ -25,6 +26,7 @@ from elasticjob.upstream.support import Library
 READY_BACKEND = "elasticjob"
 LIBRARY = Library("torch", "2.1", "2.16")
 _NCCL_CLASSES = ("ProcessGroupNCCL", "ProcessGroupNCCL2")  # "nccl" is the second from torch 2.15 on
+_COMBINING = re.compile(r"all_?gather|all_?reduce|all_?to_?all|reduce_scatter|^(gather|reduce|broadcast|recv)$")
 
 _ready_backends: dict[object, Any] = {}  # a group of a registered backend cannot count collectives, but its gloo can
 _doubts = itertools.count(-1, -1)
@@ -199,12 +201,16 @@ def watch_optimizer_settings(
     after_each_call(optimizer_module.Optimizer, "add_param_group", lambda own, *args, **kwargs: on_group(own))
 
 
-def after_each_batch(dataloader_module: ModuleType, action: Callable[[int], None]) -> Callable[[], None]:
-    """`action` gets the batch size of the DataLoader, or 0 if it has none. Returns what ends the watch."""
+def after_each_scheduler(scheduler_module: ModuleType, action: Callable[[Any], None]) -> None:
+    after_each_call(scheduler_module.LRScheduler, "__init__", lambda scheduler, *args, **kwargs: action(scheduler))
+
+
+def after_each_batch(dataloader_module: ModuleType, action: Callable[[int, Any], None]) -> Callable[[], None]:
+    """`action` gets the DataLoader's batch size, or 0, and its batch sampler. Returns what ends the watch."""
 
     def on_batch(batches: Any) -> None:
-        size = getattr(getattr(batches, "_index_sampler", None), "batch_size", 0)
-        action(size if isinstance(size, int) else 0)
+        size = getattr(sampler := getattr(batches, "_index_sampler", None), "batch_size", 0)
+        action(size if isinstance(size, int) else 0, sampler)
 
     names = ["_BaseDataLoaderIter.__next__", "_BaseDataLoaderIter._index_sampler"]
     if not LIBRARY.allows("watching the global batch", names, dataloader_module):
@@ -431,11 +437,29 @@ def scaler_after_update(state: dict[str, Any]) -> dict[str, Any]:
     return {**state, "_growth_tracker": 0, "scale": state["scale"] * state["growth_factor"]}
 
 
-def with_batches(loader: Any, batches: object) -> Any:
+def with_batches(loader: Any, batches: object, is_lasting: bool = False) -> Any:
     """A copy of a DataLoader that loads those batches of indices. A DataLoader refuses to have that changed."""
     other = copy.copy(loader)
-    vars(other).update(batch_sampler=batches, _iterator=None, persistent_workers=False)
+    vars(other).update(
+        batch_sampler=batches, _iterator=None, persistent_workers=is_lasting and loader.persistent_workers
+    )
     return other
+
+
+@contextlib.contextmanager
+def before_each_collective(action: Callable[[FrameType], None]) -> Iterator[None]:
+    """For those that Python code starts, and that combine the ranks' data. `action` gets the caller's frame."""
+
+    def note(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        action(sys._getframe(2))
+        return original(*args, **kwargs)
+
+    group = sys.modules["torch.distributed"].ProcessGroup
+    with contextlib.ExitStack() as stack:
+        for name in filter(_COMBINING.search, list(vars(group))):
+            stack.callback(setattr, group, name, vars(group)[name])
+            around_each_call(group, name, note)
+        yield
 
 
 def init_default_group(store: Any, rank: int, world_size: int, gloo: Any, use_nccl: bool) -> None:

@@ -6,10 +6,12 @@ import base64
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from elasticjob.protocol.messages import Assignment, Failure
@@ -80,6 +82,24 @@ def launch_program(command: list[str]) -> None:
     arguments.training_script, *arguments.training_script_args = command
     macros.substitute = lambda args, local_rank: args  # type: ignore[method-assign]
     run.run(arguments)
+
+
+def replace_run(module: Any, run: Callable[[list[str], Any], object]) -> None:
+    """That module's `subprocess.run` calls `run` instead, with the command and the environment."""
+    own = {**vars(subprocess), "run": lambda command, env=None, **options: run(command, env or os.environ)}
+    module.subprocess = SimpleNamespace(**own)
+
+
+def run_in_place_of_this_process(module: Any) -> None:
+    """For a launcher that starts torchrun as its child, and would not pass the kubelet's SIGTERM on to it."""
+
+    def run(command: list[str], env: Any) -> object:
+        if not {"torchrun", "torch.distributed.run"} & {*command[:3]}:
+            return subprocess.run(command, env=env, check=False)
+        sys.stdout.flush()
+        return os.execvpe(command[0], command, env)
+
+    replace_run(module, run)
 
 
 def around_each_launch(launcher_module: ModuleType, context: Callable[[Any], AbstractContextManager[None]]) -> None:

@@ -5,6 +5,7 @@ from elasticjob_operator.resources.common import Config, labels
 from elasticjob_operator.resources.coordinator import coordinator_pod
 from elasticjob_operator.resources.worker import worker_pod
 from tests.support.objects import UID, make_job
+from tests.support.passes import Passes
 
 CONFIG = Config("key", "system")
 GPUS = {"resources": {"limits": {"nvidia.com/gpu": 8}}}
@@ -142,3 +143,18 @@ def test_who_may_reach_the_coordinator(host_network, cidrs, sources):
     assert workers.get("from", []) == sources
     assert operator["ports"] == [{"port": 29401, "protocol": "TCP"}]
     assert policy["spec"]["policyTypes"] == ["Ingress"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, "default"),
+        ({"resize": {"attach": {}}}, "2 pods"),
+        ({"resize": {"attach": {"globalBatch": 64}}}, "64"),
+        ({"resize": {"attach": {"enabled": False}}}, None),
+        ({"rendezvous": {"backend": "C10d"}}, None),
+    ],
+)
+def test_a_new_job_is_attached_by_default(settings, expected):
+    job = Passes([], replicas=2, **settings).job
+    assert variables(worker_pod(job, 0, [])).get("ELASTICJOB_ATTACH") == expected

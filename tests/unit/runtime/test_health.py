@@ -198,10 +198,19 @@ def test_the_first_rank_to_report_values_that_are_not_finite_waits_for_the_other
 )
 def test_a_script_that_saves_elsewhere_and_begins_with_its_first_weights_has_not_resumed(saved, start, is_named):
     starting_over = StartingOver()
-    assert starting_over.check(Start(False, 1.0), 1, 0) is None
+    assert starting_over.check(Start(False, 1.0), [], 1, 0) is None
     starting_over.on_round_end(Steps(first=0, last=45, saved=saved))
-    note = starting_over.check(start, 2, 0)
+    note = starting_over.check(start, [], 2, 0)
     assert bool(note and "loses 45 steps" in note.message and "No copy" in note.message) == is_named
+
+
+@pytest.mark.parametrize(
+    ("loaded", "named"), [((True, False, True), "rank 1"), ((True, True), ""), ((False, False), "")]
+)
+def test_a_rank_that_has_not_loaded_what_the_others_have_is_named(loaded, named):
+    ranks = [RankSummary(rank, has_loaded_optimizer=each) for rank, each in enumerate(loaded)]
+    note = StartingOver().check(Start(True), ranks, 2, 0)
+    assert f"In round 2, {named} did not load" in note.message if named else note is None
 
 
 @given(

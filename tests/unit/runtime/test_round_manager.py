@@ -17,6 +17,7 @@ from elasticjob.protocol.messages import (
     Stack,
     Standing,
 )
+from elasticjob.protocol.summaries import Hold
 
 PEER_ERROR = "RuntimeError: Connection closed by peer"
 
@@ -63,6 +64,32 @@ class Job:
 
 def pods(view):
     return "".join(member.pod for member in view.members)
+
+
+@pytest.mark.parametrize(
+    ("hold", "left"), [(Hold(2, 2, "why"), "ab"), (Hold(1, 4, "why", divides=4), "ab"), (Hold(1, 1, "why"), "a")]
+)
+def test_a_refused_round_ends_without_a_drain_and_its_last_pods_become_spares(hold, left):
+    job = Job(drain_seconds=60)
+    job.report("a", holds_work=True)
+    job.report("c", hold=dataclasses.replace(hold, round=1))
+    view = job.run(1)
+    assert (pods(view), view.history[-1].cause, view.faults) == (left, "SizeHeld", [])
+    assert (view.held_spares, view.size_held) == (3 - len(left), f"The job trains with {len(left)} of its 3 pods. why")
+    job.manager.intent = dataclasses.replace(job.manager.intent, tolerates_change=True, drain_seconds=0)
+    job.report("a", resumed=Resumed.STEP)
+    assert pods(job.run(1)) == "abc"
+
+
+def test_a_held_job_waits_for_a_lost_pod_and_a_later_round_cannot_lift_a_final_hold():
+    job = Job()
+    job.report("a", hold=Hold(3, 3, "why", is_final=True, round=1))
+    job.report("a", hold=Hold(round=2))
+    job.silent.add("b")
+    job.manager.on_disconnect("b", job.now)
+    view = job.run(1)
+    assert (view.running, view.wait.reason) == (False, "SizeHeld")
+    assert view.wait.message == "The job needs 3 pods, and has 2. why"
 
 
 def test_a_dropped_connection_removes_a_member_at_once():

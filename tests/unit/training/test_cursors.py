@@ -78,8 +78,7 @@ def test_a_shuffled_loader_keeps_its_order_and_loads_nothing_twice():
     assert sorted(itertools.chain(*batches)) == list(range(SAMPLES))
 
 
-def test_something_opaque_is_named_before_the_first_item():
-    link = AgentLink(None)
-    rest = cursor_for(enumerate("abc")).open({"done": 2}, Reader(ProcessGroup(), link.warn_once, True))
-    assert "cannot look inside this enumerate" in link.state.notes[0].message
-    assert list(rest) == [(2, "c")]
+def test_something_opaque_says_why_it_cannot_be_resized():
+    cursor = cursor_for(enumerate("abc"))
+    assert "cannot look inside this enumerate" in cursor.why_fixed
+    assert list(cursor.open({"done": 2}, Reader(ProcessGroup(), AgentLink(None).warn_once, True))) == [(2, "c")]

@@ -1,12 +1,14 @@
 """`run.track` in one process, with no agent."""
 
 import contextlib
+import itertools
 import random
 
 import numpy
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from tqdm import tqdm
 
 import elasticjob
 from elasticjob.training.group.process_group import ProcessGroup
@@ -81,3 +83,42 @@ def test_quick_steps_that_ddp_keeps_together_share_a_vote(may_skip, expected):
         votes.begin(ProcessGroup(), drain=True, copy=False, save=False)
         voted += [step] * (votes.result(may_skip) == Vote(drain=1))
     assert voted == expected
+
+
+def counted(folder, around, stop_at=None):
+    """The counts and the items that a new process sees."""
+    as_a_new_process()
+    model, seen = torch.nn.Linear(1, 1), []
+    run = elasticjob.Run(model, optimizer := torch.optim.SGD(model.parameters()), checkpoint_dir=folder, save_every=1)
+    with contextlib.suppress(Interrupted):
+        for count, item in around(run):
+            run._session._stores.wait()
+            if len(seen) == stop_at:
+                raise Interrupted
+            seen.append((count, int(item)))
+            optimizer.step()
+    return seen
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda run: enumerate(run.track(range(10, 16)), 1),
+        lambda run: enumerate(run.track([10, 11, 12, 13, 14, 15]), start=run.step + 1),
+        lambda run: enumerate(tqdm(run.track(DataLoader(range(10, 16)))), 1),
+        lambda run: enumerate(run.track(tqdm(range(10, 16))), 1),
+        lambda run: enumerate(map(int, run.track(DataLoader(range(10, 16)))), 1),
+    ],
+)
+def test_enumerate_counts_on_after_a_resume(tmp_path, around):
+    seen = [pair for stop_at in (2, 1, None) for pair in counted(tmp_path, around, stop_at)]
+    assert seen == list(enumerate(range(10, 16), 1))
+
+
+def test_a_wrapper_that_takes_the_tracked_items_is_named_before_the_first_step(tmp_path, monkeypatch, capsys):
+    def read_ahead(items):
+        yield from itertools.pairwise(items)
+
+    monkeypatch.setenv("ELASTICJOB_RUN_ID", "job")
+    counted(tmp_path, lambda run: read_ahead(run.track(range(3))))
+    assert "read_ahead takes the items of run.track" in capsys.readouterr().err

@@ -78,6 +78,8 @@ def _started(job: Job, before: Status, now: datetime) -> Status:
         ledger.script_digest, ledger.last_mistake, status.warnings = script_digest, "", None
     if job.spec.resize.attach is not None:
         ledger.first_replicas = ledger.first_replicas or job.spec.fit(job.spec.replicas)
+    elif not ledger.next_pod_index:
+        ledger.attaches = job.spec.rendezvous.backend == "Managed"
     clear_condition(status, now, "Suspended", "Resumed")
     if status.start_time is None:
         status.start_time = now.replace(microsecond=0)  # Kubernetes keeps whole seconds

@@ -1,10 +1,10 @@
 """Keeps the signs that a job's result may be wrong. It finds those that need a memory of earlier runs."""
 
-import math
 from datetime import datetime
 
 from elasticjob.protocol.messages import Note, View
 from elasticjob.protocol.reasons import Reason, is_about_result
+from elasticjob.protocol.schedules import changes, differ
 from elasticjob.protocol.summaries import Schedule
 from elasticjob_api.status import Status
 from elasticjob_api.training_status import ResultWarning, SeenSchedule
@@ -29,31 +29,24 @@ def with_warnings(before: Status, view: View, now: datetime) -> tuple[Status, li
             last_step=schedule.last_step,
             learning_rate=f"{schedule.learning_rate:g}",
             world_size=schedule.world_size,
+            scheduler=one_message(schedule.scheduler)[:200],
+            epoch_length=schedule.epoch_length * schedule.rate_follows_steps,
         )
     return status, [warning(note.reason, with_advice(note.message, note.reason)) for note in own]
 
 
-def _differ(old: float, new: float, tolerance: float = 1e-4) -> bool:
-    return bool(old and new) and not math.isclose(old, new, rel_tol=tolerance)
-
-
 def _resize_harm(old: SeenSchedule | None, new: Schedule | None) -> Note | None:
-    if not (old and new and _differ(old.world_size, new.world_size, 0)):
+    if not (old and new and differ(old.world_size, new.world_size, 0)):
         return None
-    changes = []
-    if _differ(old.global_batch, new.global_batch, _BATCH_TOLERANCE):
-        changes.append(f"the global batch from {old.global_batch} to {new.global_batch}")
-    if _differ(old.last_step, new.last_step, 0.01):
-        shifted = ", which also moves the epoch and the schedule of the learning rate"
-        changes.append(f"the last step from {old.last_step} to {new.last_step}{shifted}")
-    if _differ(float(old.learning_rate), new.learning_rate) and not new.loaded_rate:
-        changes.append(f"the learning rate from {old.learning_rate} to {new.learning_rate:g}")
+    found = [] if new.is_kept else changes(old.as_schedule(), new)
+    if differ(old.global_batch, new.global_batch, _BATCH_TOLERANCE):
+        found.insert(0, f"the global batch from {old.global_batch} to {new.global_batch}")
     resize = f"The world size went from {old.world_size} to {new.world_size}"
-    return Note(Reason.SCHEDULE_CHANGED, f"{resize}. That changed {', and '.join(changes)}") if changes else None
+    return Note(Reason.SCHEDULE_CHANGED, f"{resize}. That changed {', and '.join(found)}") if found else None
 
 
 def _ignored_rate(old: SeenSchedule | None, new: Schedule | None) -> Note | None:
-    if not (old and new and new.loaded_rate and _differ(float(old.learning_rate), new.learning_rate)):
+    if not (old and new and new.loaded_rate and differ(float(old.learning_rate), new.learning_rate)):
         return None
     asked = f"The script now asks for a learning rate of {new.learning_rate:g}"
     return Note(Reason.LEARNING_RATE_IGNORED, f"{asked}, but its checkpoint has replaced that with {new.loaded_rate:g}")

@@ -1,6 +1,7 @@
 """What we tell the coordinator. It follows from saved status, so an operator that crashes forgets none of it."""
 
 from elasticjob.protocol.messages import Intent, Member, PodInfo, Save, Standing
+from elasticjob.protocol.reasons import Reason
 from elasticjob_api import names
 from elasticjob_api.indexes import from_ranges
 from elasticjob_api.status import Status
@@ -32,6 +33,8 @@ def make_intent(pods: JobPods, status: Status, is_refused: bool) -> Intent:
         saved_members=[Member(member.pod, len(from_ranges(member.ranks))) for member in status.rendezvous.members],
         saved_step=status.progress.step if status.progress and not status.holds("Running") else 0,
         last_save=Save(saved.path, saved.time.timestamp(), saved.step) if saved else None,
+        schedule=ledger.schedule.as_schedule() if ledger.schedule else None,
+        tolerates_change=Reason.SCHEDULE_CHANGED in (spec.failure_policy.tolerate or []),
         judged_round=ledger.judged_round,
         backoff_seconds=backoff_seconds(status.restarts),
         reopen=ledger.reopened,

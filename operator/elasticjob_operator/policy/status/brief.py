@@ -28,6 +28,8 @@ def brief(job: Job, status: Status) -> str:
         problem = holding.get("Degraded", "")
         if status.problem == Reason.STALLED:
             lines = [problem]
+        elif status.problem == Reason.SIZE_HELD and "Running" not in holding:
+            lines = [f"Not training: {problem}"]
         elif problem not in state and not is_about_result(status.problem or ""):
             lines.append(f"Problem: {problem}")
         if waiting := [f"{pod.pod} ({pod.reason})" for pod in status.rendezvous.waiting]:

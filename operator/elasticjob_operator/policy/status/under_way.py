@@ -14,7 +14,13 @@ from elasticjob_operator.policy.status import training_problems, waiting
 from elasticjob_operator.policy.values import Observation
 
 _PHASES: dict[str, Phase] = {Reason.STOPPING: "Resizing", Reason.BACK_OFF: "Restarting"}
-_KNOWN_TO_COORDINATOR = (Reason.PEER_UNREACHABLE, Reason.CHECKPOINT_FAILED, Reason.STALLED, Reason.SLOW_RANK)
+_KNOWN_TO_COORDINATOR = (
+    Reason.PEER_UNREACHABLE,
+    Reason.SIZE_HELD,
+    Reason.CHECKPOINT_FAILED,
+    Reason.STALLED,
+    Reason.SLOW_RANK,
+)
 
 
 def with_conditions(observed: Observation, view: View | None, before: Status) -> tuple[Status, list[Event]]:
@@ -71,6 +77,7 @@ def _set_running(status: Status, now: datetime, view: View | None, problem: Wait
 def _set_resizing(status: Status, observed: Observation, view: View | None, without_room: int) -> None:
     scalable, now = len(status.ledger.scalable), observed.now
     spares = scalable - handler_of(status).round_size(observed.job.spec, scalable - without_room)
+    spares = max(spares, view.held_spares + scalable - observed.job.spec.fit(scalable)) if view else spares
     wanted = len(status.ledger.workers) - spares
     present = len(view.members) if view else status.history[-1].pods if status.history else 0
     if not status.rendezvous.members:

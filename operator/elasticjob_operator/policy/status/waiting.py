@@ -11,12 +11,13 @@ from elasticjob_api import Object
 from elasticjob_api.pods import Pod, Termination
 from elasticjob_api.status import WaitingPod
 from elasticjob_operator.policy import kueue, timers
-from elasticjob_operator.policy.events import last_line
+from elasticjob_operator.policy.events import last_line, with_advice
 from elasticjob_operator.policy.job_pods import JobPods
 from elasticjob_operator.policy.values import Observation
 
 _MAX_MESSAGE_BYTES = 400
 _SPARE = Wait(Reason.SPARE, "is ready to replace a lost member. allowedSizes has no size that includes it")
+_HELD = Wait(Reason.SIZE_HELD, "is ready to replace a lost member. A larger round would change the training")
 _NEXT_ROUND = Wait(Reason.NEXT_ROUND, "waits for the next round")
 _MINIMUM_FIRST = Wait(Reason.QUEUED, "is created when Kueue has admitted the job's minimum")
 _EARLIER_PODS = Wait(Reason.EARLIER_PODS, "waits for the pods of an earlier run to finish saving and stop")
@@ -44,6 +45,8 @@ def _problems(observed: Observation, pods: JobPods, view: View | None) -> Iterat
     if wait and wait.reason in (Reason.ETCD_UNREACHABLE, Reason.ETCD_WITHOUT_V2):
         yield wait
     yield from (Wait(note.reason, note.message) for note in view.notes if note.reason == Reason.CHECKPOINT_FAILED)
+    if view.size_held:
+        yield Wait(Reason.SIZE_HELD, with_advice(view.size_held, Reason.SIZE_HELD))
 
 
 def _is_expected(trouble: Wait, pod: Pod, pods: JobPods) -> bool:
@@ -95,6 +98,7 @@ def waiting_pods(observed: Observation, pods: JobPods, view: View | None) -> lis
     training = {member.pod for member in view.members} if view and view.running else set()
     connected = set(view.waiting if view else ())
     when_ready = (view and view.wait) or (_SPARE if training and pods.job.spec.resize.allowed_sizes else _NEXT_ROUND)
+    when_ready = _HELD if training and view and view.size_held else when_ready
     awaits_earlier_pods = not observed.status.rendezvous.members and pods.any_earlier_pod_runs(observed.now)
     not_created = _EARLIER_PODS if awaits_earlier_pods else Wait(Reason.STARTING, "has not been created yet")
     held_back = kueue.holds_surplus_back(pods)

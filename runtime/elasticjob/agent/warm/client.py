@@ -92,15 +92,23 @@ class ForkServer:
         self._on_change()
 
     def fork(
-        self, command: Sequence[str], env: Mapping[str, str], stdout: int, stderr: int, channels: Mapping[str, int]
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        stdout: int,
+        stderr: int,
+        channels: Mapping[str, int],
+        added: int = 0,
     ) -> ForkedProcess | None:
-        """None if the process has to be started cold."""
-        if command[0] != self._command[0] or len(command) != len(self._command):
+        """None if the process has to be started cold. The command's last `added` words are not the launcher's."""
+        if command[0] != self._command[0] or len(command) - added != len(self._command):
             self.why_unusable = f"the launcher wraps the script's command in {command[0]}"
             return None
         try:
             descriptors = [stdout, stderr, *channels.values()]
-            fork_messages.send(self._connection, descriptors, command=command, env=env, channels=list(channels))
+            fork_messages.send(
+                self._connection, descriptors, command=command, added=added, env=env, channels=list(channels)
+            )
             return ForkedProcess(fork_messages.receive(self._connection)[0]["pid"])
         except (OSError, EOFError):
             return None

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from elasticjob.coordinator.health.stack_listing import name_ranks
 from elasticjob.protocol.messages import Note, Steps
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.summaries import RankSummary, Start
 from elasticjob.protocol.text import count
+
+
+def _not_all_resumed(ranks: Sequence[RankSummary], round_number: int) -> Note | None:
+    behind = [rank.rank for rank in ranks if rank.has_loaded_optimizer is False]
+    if not (behind and any(rank.has_loaded_optimizer for rank in ranks)):
+        return None
+    some = f"In round {round_number}, {name_ranks(behind, 4)} did not load the optimizer's state, but the others did"
+    return Note(Reason.NOT_RESUMED, f"{some}. A shell around torchrun runs only once in each pod, not in each round")
 
 
 class StartingOver:
@@ -26,7 +37,7 @@ class StartingOver:
         """Without a count of its own, a script is taken to resume from its last torch.save."""
         return rank.step + (0 if rank.is_numbered else self._offset)
 
-    def check(self, start: Start, round_number: int, saved_step: int) -> Note | None:
+    def check(self, start: Start, ranks: Sequence[RankSummary], round_number: int, saved_step: int) -> Note | None:
         """It answers once in each round. `saved_step` is how far the job had got under earlier coordinators."""
         if self._is_checked:
             return None
@@ -35,7 +46,7 @@ class StartingOver:
             self._first_checksum = start.checksum
         is_as_new = self._has_saved and not start.has_loaded and 0 != start.checksum == self._first_checksum
         if not (start.ignored or is_as_new):
-            return None
+            return _not_all_resumed(ranks, round_number)
         self.lost_steps, self._offset = self._reached or saved_step, 0
         lost = f", and loses {count(self.lost_steps, 'step')}" * bool(self.lost_steps)
         if start.copy:

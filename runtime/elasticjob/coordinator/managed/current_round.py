@@ -49,6 +49,7 @@ class Round:
         self.can_await_save = False
         self.reached = Resumed.NOT_YET
         self.follows_a_loss = False
+        self.was_refused = False  # a process will take no step at this size
         self.losses: dict[str, float] = {}
         self.ended_at: float | None = None
         self.keep_from = 0  # as in Orders
@@ -109,6 +110,8 @@ class Round:
         if state.start:
             self.starts[pod] = state.start
         self.handed_over, self.fallback = self.handed_over or state.handed_over, self.fallback or state.fallback
+        if state.hold and state.assignment and state.hold.round == self.number:
+            self.was_refused |= not state.hold.allows(state.assignment.world_size)
         if state.steps:
             self.steps[pod] = state.steps
             self.has_final_steps |= state.phase not in (Phase.RUNNING, Phase.FINISHED)
@@ -186,6 +189,8 @@ class Round:
             self.on_state(pod, peer.state)
         if self.has_succeeded:
             return
+        if self.is_running and self.was_refused:  # the others may wait for that process, so a drain would not end
+            self._interrupt(now)
         leavers = self._leavers(intent, in_round) if self.is_running else set()
         if self.is_running and self.finished and not leavers:
             self.drain_began = None  # the job is about to end, so a pending resize is cancelled

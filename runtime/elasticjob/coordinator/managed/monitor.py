@@ -74,7 +74,8 @@ class Monitor:
 
     def _check_results(self, intent: Intent, current: Round, ranks: list[RankSummary], now: float) -> list[Note]:
         found = []
-        if ranks[0].start and (note := self.starting_over.check(ranks[0].start, current.number, intent.saved_step)):
+        start = ranks[0].start if all(rank.taken for rank in ranks) or ranks[0].taken > 4 else None
+        if start and (note := self.starting_over.check(start, ranks, current.number, intent.saved_step)):
             self._time.move((self.starting_over.lost_steps or 0) * self._step_seconds, time_spent.REDONE)
             found.append(note)
         notes = [each.check(ranks, now, current.has_succeeded) for each in self._checks]

@@ -39,7 +39,9 @@ class SharedOrders:
         return replace(own, exit=Exit.DISMISSED) if intent.is_leaving(pod) else own
 
 
-def for_round(intent: Intent, current: Round, note: str, prepare: bool, saver: str, warm: WarmStarts) -> SharedOrders:
+def for_round(
+    intent: Intent, current: Round, note: str, prepare: bool, saver: str, warm: WarmStarts, size_is_held: bool
+) -> SharedOrders:
     for_all = Orders(heartbeat_timeout=intent.heartbeat_timeout, note=note, prepare=prepare, why_cold=warm.why_cold)
     for_members = replace(
         for_all,
@@ -58,6 +60,7 @@ def for_round(intent: Intent, current: Round, note: str, prepare: bool, saver: s
             watch_progress=intent.hang_timeout is not None,
             send_stacks=current.wants_stacks,
             drain=current.drain_began is not None,
+            size_is_held=size_is_held,
             await_save=current.can_await_save,
         )
     contacts = current.contacts if current.is_running else None

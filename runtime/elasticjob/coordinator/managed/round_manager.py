@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from elasticjob.coordinator.health import time_spent
-from elasticjob.coordinator.managed import pod_problems
+from elasticjob.coordinator.managed import held_size, pod_problems
 from elasticjob.coordinator.managed.current_round import NO_ROUND, Round
 from elasticjob.coordinator.managed.monitor import Monitor
 from elasticjob.coordinator.managed.orders import SharedOrders, for_round
@@ -34,7 +34,7 @@ from elasticjob.protocol.messages import (
     Wait,
 )
 from elasticjob.protocol.reasons import Reason
-from elasticjob.protocol.summaries import Summary
+from elasticjob.protocol.summaries import Hold, Summary
 from elasticjob.protocol.text import name_some
 
 _OPERATOR_WAIT_SECONDS = 10.0  # after a fault, the job restarts without the operator's answer when this has passed
@@ -58,6 +58,8 @@ class RoundManager(Rendezvous):
         self._has_agents = self._has_formed_a_round = False
         self._faults: list[Fault] = []
         self._wait: Wait | None = None
+        self._hold: Hold | None = None
+        self._size_held, self._held_spares = "", 0
         self._sent: SharedOrders | None = None
 
     def on_state(self, pod: str, state: AgentState, now: float) -> None:
@@ -65,6 +67,7 @@ class RoundManager(Rendezvous):
         peer = self._peers.setdefault(pod, Peer(state, now, now))
         peer.update(state, now)
         self._warm.on_state(state)
+        self._hold = held_size.newer(self._hold, state.hold)
         self._best_progress = max(self._best_progress, state.resumed)
         if pod in self._round.members and peer.is_in_round(self._round.number):
             self._round.on_state(pod, peer.state)
@@ -102,7 +105,7 @@ class RoundManager(Rendezvous):
         self._watch(self._round, intent, now)
 
         situation = self._situation(self._round, intent, now)
-        decision = self._why_nobody_joins(self._round, intent, now) or next_round(intent, situation, now)
+        decision = self._why_nobody_joins(self._round, intent, now) or self._next_round(intent, situation, now)
         self._wait = decision if isinstance(decision, Wait) else None
         # Pods need a moment to find a new coordinator. Until then, their silence is no cause for a warning.
         is_new = now - self._peers.listening_since < 2 * intent.heartbeat_timeout
@@ -117,6 +120,22 @@ class RoundManager(Rendezvous):
         elif self._wait and self._wait.reason != Reason.STOPPING:
             states = {pod: self._peers[pod].state for pod in situation.last if pod in situation.ready}
             self._saving_pod = next((pod for pod, state in states.items() if state.in_place or state.holds_state), "")
+
+    def _next_round(self, intent: Intent, situation: Situation, now: float) -> list[str] | Wait | None:
+        self._size_held, self._held_spares = "", 0
+        if not (hold := self._hold) or not hold.why or intent.tolerates_change:
+            return next_round(intent, situation, now)
+        held = held_size.within(hold, intent, {pod: peer.state for pod, peer in self._peers.items()})
+        decision = next_round(held, situation, now)
+        present = sum(
+            not intent.pods[pod].group for pod in intent.wanted() if pod in situation.ready or pod in situation.busy
+        )
+        self._held_spares = intent.full_size - held.full_size
+        if held.fit(present) < intent.fit(present) >= intent.minimum:
+            self._size_held = held_size.describe(hold, held, present)
+            if isinstance(decision, Wait) and decision.reason == Reason.BELOW_MINIMUM:
+                return Wait(Reason.SIZE_HELD, self._size_held)
+        return decision
 
     def _track_pods(self, intent: Intent) -> None:
         self._peers.forget_gone(intent, self._round.members)
@@ -215,7 +234,7 @@ class RoundManager(Rendezvous):
     def _form_round(self, pods: list[str], intent: Intent, now: float) -> None:
         last, states = self._round, {pod: self._peers[pod].state for pod in pods}
         number = 1 + max(self._history.number, intent.saved_round, *(state.ended for state in states.values()))
-        cause = "Fault" if last.fault and not last.is_free else ""
+        cause = "Fault" if last.fault and not last.is_free else Reason.SIZE_HELD.value * last.was_refused
         self._pause_timer.start(min(now, last.stalled_at))
         self._history.begin(number, [Member(pod, state.procs) for pod, state in states.items()], intent, now, cause)
         self._round = Round(number, len(pods), now)
@@ -231,9 +250,13 @@ class RoundManager(Rendezvous):
         cold = self._warm.is_trying_cold
         reached = max(intent.saved_step, self._monitor.progress.step if self._monitor.progress else 0)
         so_far = reached, self._reports.last_save or intent.last_save, last.has_script_error
-        self._round.members = dict(
-            assign_ranks(number, states, intent.list_hosts, cold, keep_memory, in_place, *so_far)
-        )
+        schedule = self._monitor.schedule or intent.schedule
+        self._round.members = {
+            pod: dataclasses.replace(place, schedule=schedule, tolerates_change=intent.tolerates_change)
+            for pod, place in assign_ranks(
+                number, states, intent.list_hosts, cold, keep_memory, in_place, *so_far
+            ).items()
+        }
         self._round.contacts = choose_contacts(states)
         self._round.step(intent, self._peers, now)
         self._has_formed_a_round = True
@@ -241,7 +264,8 @@ class RoundManager(Rendezvous):
     def _shared_orders(self) -> SharedOrders:
         assert self.intent is not None
         note = self._wait.message if self._wait and self._wait.reason != Reason.STOPPING else ""
-        return for_round(self.intent, self._round, note, self._in_place, self._saving_pod, self._warm)
+        is_held = bool(self._size_held and self._hold and not self._hold.is_final)
+        return for_round(self.intent, self._round, note, self._in_place, self._saving_pod, self._warm, is_held)
 
     def orders(self, pod: str, shared: SharedOrders | None = None) -> Orders:
         return (shared or self._shared_orders()).orders(pod, self._peers[pod].state if pod in self._peers else None)
@@ -277,4 +301,6 @@ class RoundManager(Rendezvous):
             slow_rank=self._monitor.slow_rank if current.is_running else None,
             progress=self._monitor.progress,
             schedule=self._monitor.schedule,
+            size_held=self._size_held,
+            held_spares=self._held_spares,
         )

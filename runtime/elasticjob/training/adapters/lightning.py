@@ -2,58 +2,93 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import SequentialSampler
+import torch
 
-from elasticjob.training.adapters.framework import FrameworkAdapter
-from elasticjob.training.data.sampler import Position
+from elasticjob.training.adapters import lightning_passes
+from elasticjob.training.adapters.framework import FrameworkAdapter, is_called_by
+from elasticjob.training.data import sources
+from elasticjob.training.data.dealing import Layout
+from elasticjob.training.data.dealt_loader import Deal, DealtLoader
 from elasticjob.training.session import Session, Tree
 from elasticjob.upstream import lightning
 
 _KEY = "elasticjob"
 _SAVES, _VALIDATION = "saves", "validation"  # what is due first, in the order of a step's tail
 _OF_SESSION = ("model", "optimizer", "optimizer_type", "extra", "on_device", "behind")
+_SAVE_SECONDS = 120.0  # by default, beside the script's own checkpoints
+
+
+def _is_lightning() -> bool:
+    return is_called_by("utilities.combined_loader")
 
 
 class LightningAdapter(FrameworkAdapter):
     file = "lightning.ckpt"
+    use_ddp: Callable[[], None] | None = None  # for a Trainer whose script has left the strategy to Lightning
 
     def check(self) -> None:
         lightning.check(self.trainer)
 
     def install(self) -> None:
-        if not lightning.use_all_pods(self.trainer):
-            self.refuse_training_alone(1, 'give the Trainer strategy="ddp"')
-        self._position, self._steps, self._due = Position(), 0, ""
-        self._is_in_epoch = self._has_ended = False
+        self._steps, self._due = 0, ""
+        self._is_in_epoch = self._has_ended = self._is_in_fit = self._is_in_strategy = False
         self._loaded: Tree = {}  # our part of the checkpoint that Lightning has loaded
-        self._factor, self._on_sigterm = 1.0, signal.getsignal(signal.SIGTERM)
-        hooks = {name: getattr(self, name) for name in dir(self) if name.startswith("on_")}
-        lightning.install(self.trainer, self._fit, self._loader, hooks)
+        self._on_sigterm = signal.getsignal(signal.SIGTERM)
+        if not (self.settings.is_default or lightning.use_all_pods(self.trainer)):
+            self.is_alone(1, 'give the Trainer strategy="ddp"')
+        hooks = {name: self._in_fit(getattr(self, name)) for name in dir(self) if name.startswith("on_")}
+        lightning.install(self.trainer, self._fit, hooks)
+
+    def _in_fit(self, hook: Callable[..., None]) -> Callable[..., None]:
+        return lambda *args, **named: hook(*args, **named) if self._is_in_fit else None
+
+    def model(self) -> torch.nn.Module:
+        return self.trainer.lightning_module  # type: ignore[no-any-return]
 
     def _fit(self, fit: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Resumes from the newest state. A checkpoint that the script names is used only if there is none."""
         trainer, settings = self.trainer, self.settings
-        if lightning.is_only_tuning(trainer):
+        if self.use_ddp and not lightning.use_all_pods(trainer):
+            self.use_ddp()
+        is_alone = not lightning.use_all_pods(trainer) and self.is_alone(1, 'give the Trainer strategy="ddp"')
+        if is_alone or lightning.is_only_tuning(trainer):
             return fit(*args, **kwargs)
+        if not self._is_in_strategy:
+            self._is_in_strategy = True
+            lightning.install_in_strategy(trainer, self._loader, self._evaluation_step)
         if "WORLD_SIZE" in os.environ:  # or else Lightning starts the other processes itself, later
             trainer.strategy.setup_environment()
-        folder = settings.folder or Path(trainer.default_root_dir, "checkpoints")
-        self.session, self.save_steps = (
-            Session(trainer.strategy.root_device, folder, settings.keep),
-            settings.save_every,
+        folder = settings.folder or (None if settings.is_default else Path(trainer.default_root_dir, "checkpoints"))
+        self.session = Session(trainer.strategy.root_device, folder, settings.keep, settings.is_default)
+        self.save_steps, self.save_seconds = (
+            (None, _SAVE_SECONDS) if settings.is_default else (settings.save_every, self.save_seconds)
         )
         self._restored: Tree = {}
-        self._has_ended = False
+        self._own_layout: Layout | None = None
+        self._accumulation = 0  # the saved one, until Lightning's callbacks have checked the script's own
+        self._has_ended, self._has_validated, self._result = False, False, None
         self.session.resume(self, saves_itself=lightning.is_sharded(trainer))
         restored, self._restored = self._restored, {}
         self._has_resumed = bool(restored)
-        with lightning.hooked(trainer, self._run, self._after_batch_hooks, self._end_batch, self._end_epoch):
+        self.take_up(restored.get(_KEY, {}).get("dealing", {}))
+        self.is_resuming |= self._has_resumed or bool(kwargs.get("ckpt_path") or args[4:])
+        lightning.keep_logs(trainer, restored.get(_KEY, {}).get("versions", []))
+        lightning.write_logs_at_once(trainer)
+        self._versions, self._is_in_fit = lightning.log_versions(trainer), True
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self, "_is_in_fit", False)
+            stack.enter_context(
+                lightning.hooked(trainer, self._run, self._after_batch_hooks, self._end_batch, self._end_epoch)
+            )
+            stack.enter_context(lightning.hooked_data(trainer, self._loaders, self._closure, self._validate))
             kwargs |= lightning.arguments_to_resume(trainer, fit, restored, kwargs)
             del restored
             return fit(*args, **kwargs)
@@ -61,7 +96,12 @@ class LightningAdapter(FrameworkAdapter):
     # The state
 
     def _own(self) -> Tree:
-        own = {"position": list(self._position), "steps": self._steps, "passes": self.sampler.passes, "due": self._due}
+        own = {
+            "steps": self._steps,
+            "passes": self._accumulation or self.trainer.accumulate_grad_batches,
+            "due": self._due,
+        }
+        own |= {"dealing": self.dealing_state(), "versions": self._versions}
         stopped_in = self.session.job if self.trainer.should_stop else ""
         return {**own, "stopped_in": stopped_in, "is_in_epoch": self._is_in_epoch, "has_ended": self._has_ended}
 
@@ -84,28 +124,90 @@ class LightningAdapter(FrameworkAdapter):
         self.trainer.save_checkpoint(path, weights_only=False)
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: Tree) -> None:
-        if hasattr(self, "sampler"):
+        if self._own_layout:
             checkpoint.update({_KEY: self._own(), "step": self._steps})
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: Tree) -> None:
-        if trainer.state.fn == "fit" and (loaded := checkpoint.get(_KEY)):
-            self._loaded, self._position, self._steps = loaded, Position(*loaded["position"]), loaded["steps"]
+        if loaded := checkpoint.get(_KEY):
+            self._loaded, self._steps = loaded, loaded["steps"]
+            if not (self.saved or self._own_layout):
+                self.take_up(loaded.get("dealing", {}))
+                self.is_resuming = True
 
     # The data
 
+    def _loaders(self, get: Callable[[], Any]) -> Any:
+        loaders = get()
+        self._is_one_loader = not isinstance(loaders, (list, tuple, dict)) and not hasattr(loaders, "flattened")
+        return loaders
+
     def _loader(self, process: Callable[[Any], Any], loader: Any) -> Any:
         trainer = self.trainer
-        if trainer.training:
-            order = {"seed": int(os.environ.get("PL_GLOBAL_SEED", 0)), "drop_last": getattr(loader, "drop_last", False)}
-            order["shuffle"] = not isinstance(getattr(loader, "sampler", None), SequentialSampler)
-            loader = self.deal(loader, getattr(loader, "batch_size", 0), trainer.accumulate_grad_batches, **order)
-            self._seek(self._position)
-            trainer.accumulate_grad_batches = self.sampler.passes
-        return process(loader)
+        if trainer.training and self._is_in_fit:
+            return process(self._training_loader(loader))
+        is_evaluating = trainer.evaluating or trainer.sanity_checking
+        return process(self._evaluation_loader(loader) if is_evaluating else loader)
 
-    def _seek(self, position: Position) -> None:
-        self._position = position
-        self.sampler.seek(position, self.trainer.global_rank, self.trainer.world_size)
+    def _training_loader(self, loader: Any) -> Any:
+        trainer, group, earlier = self.trainer, self.session.group, self._own_layout
+        own = Layout(group.world_size, sources.batch_size_of(loader), trainer.accumulate_grad_batches)
+        if earlier is None:
+            self.layout = self.choose_layout(own)
+        elif own.batch != earlier.batch:  # the script has made another loader
+            self.layout = self.layout._replace(batch=own.batch)
+        self._own_layout = own = own._replace(accumulation=(earlier or own).accumulation)
+        source = sources.source_of(loader, self.layout, group.rank, group.world_size)
+        several = "ElasticJob cannot deal several training loaders to another number of ranks" * (
+            not self._is_one_loader
+        )
+        if why := several or source.why_unknown or lightning.why_fixed(trainer):
+            self.leave_undealt(own, why)
+            return loader if several or source.is_stream else self.own_loader(loader, source, _is_lightning)
+        if earlier is None:
+            trainer.accumulate_grad_batches = self.layout.accumulation
+        # Up to the starting size, each turn is dealt by itself. Then every batch of Lightning's has a real pass.
+        turns = 1 if lightning.may_change_accumulation(trainer) else self.layout.accumulation
+        together = turns if group.world_size > self.layout.ranks else 1
+        loader = self.deal(loader, source, own, turns, False, _is_lightning, together)
+        if (order := self.order) and self.dealt:
+            most = lightning.most_batches(trainer, len(self.dealt))
+            self.dealt.turns = lambda: itertools.islice(order.turns(), most - order.skipped)
+        return loader
+
+    def _evaluation_loader(self, loader: Any) -> Any:
+        """What the module logs depends on which samples share a batch, and on which batches share a rank."""
+        group, ranks = self.session.group, self.starting_ranks()
+        source = sources.source_of(
+            loader, Layout(ranks, sources.batch_size_of(loader), 1), group.rank, group.world_size
+        )
+        if source.turns and ranks != group.world_size:
+            return DealtLoader(loader, source, source.turns, Deal(group.rank, group.world_size), _is_lightning)
+        if not (source.turns or sources.is_read_whole(loader)):
+            self.fix_size(source.why_unknown.replace("the data", "the validation data"))
+        return loader
+
+    def _evaluation_step(self, step: Callable[..., Any], *args: Any) -> Any:
+        if isinstance(loader := lightning.present_loader(self.trainer), DealtLoader):
+            return lightning_passes.evaluate(self.trainer, loader.passes, step, *args)
+        return step(*args)
+
+    def _validate(self, run: Callable[[], None]) -> None:
+        """Lightning's sanity check does not count, since scripts often leave their metrics out of it."""
+        with contextlib.nullcontext() if self._has_validated else self.watching_collectives("validation"):
+            run()
+        self._has_validated |= not self.trainer.sanity_checking
+
+    def _closure(self, run: Callable[[], Any], batch: Any, run_pass: Any, skip: Callable[[Any], Any]) -> Any:
+        with self.watching_first_step():
+            if not (dealt := self.dealt):
+                return run()
+            if dealt.deal.turns not in (1, self.trainer.accumulate_grad_batches):
+                self.fix_size("The script changes accumulate_grad_batches while it trains")
+                self.check_size()
+            if not dealt.passes:
+                return skip(self._result)
+            self._result = lightning_passes.train(self.trainer, dealt.passes, self.layout.ranks, batch, run_pass)
+            return self._result
 
     # The loop
 
@@ -113,20 +215,19 @@ class LightningAdapter(FrameworkAdapter):
         """Lightning has made its objects, and has loaded the state into them."""
         trainer, session, (loaded, self._loaded) = self.trainer, self.session, (self._loaded, {})
         trainer.fit_loop.setup_data()
-        if not hasattr(self, "sampler"):  # it has no batch to train on
+        if not self._own_layout:  # it has no batch to train on
             return run()
         if session.job:
             signal.signal(signal.SIGTERM, self._on_sigterm)  # Lightning's runs a collective, which may never return
-        if loaded:
-            is_in_epoch = lightning.resume_loop(trainer, loaded["passes"], self.sampler.passes, loaded.get("metrics"))
-            self._is_in_epoch = is_in_epoch = is_in_epoch or (self._has_resumed and loaded.get("is_in_epoch", False))
-            # A checkpoint that Lightning itself has saved does not say how much of its tail was done.
-            self._due = loaded.get("due", _VALIDATION) if is_in_epoch and self._has_resumed else ""
-            trainer.should_stop = bool(session.job) and loaded.get("stopped_in") == session.job
-            self._has_ended = loaded.get("has_ended", False) and trainer.fit_loop.done
-            lightning.go_on_from_here(trainer, is_in_epoch, self._has_ended, self._finish_restored_tail)
+        is_in_epoch = self._resume_loop(loaded) if loaded else False
         self._kept = lightning.objects(trainer)
         session.keep(*self._kept)
+        done, length = lightning.batches_done(trainer) if loaded else 0, trainer.num_training_batches
+        last_step = trainer.max_steps if trainer.max_steps > 0 else max(0, trainer.max_epochs or 0) * length
+        was_closed = self.is_resuming
+        self.check_start(done if is_in_epoch or self.record else 0, not is_in_epoch or done >= length, last_step)
+        if (is_in_epoch and done < length) or (was_closed and not (is_in_epoch or (loaded and trainer.current_epoch))):
+            lightning.read_again(trainer, 0 if self.order else done)
         session.begin(self._steps)
         try:
             run()
@@ -137,6 +238,25 @@ class LightningAdapter(FrameworkAdapter):
             session.leave_loop()
         return None
 
+    def _resume_loop(self, loaded: Tree) -> bool:
+        """Returns whether it goes on inside an epoch."""
+        trainer, job = self.trainer, self.session.job
+        if self.saved_layout == self.layout:
+            self._accumulation = loaded["passes"]  # a callback may have changed it
+        passes = self._accumulation or trainer.accumulate_grad_batches
+        is_in_epoch = lightning.resume_loop(trainer, loaded["passes"], passes, loaded.get("metrics"))
+        self._is_in_epoch = is_in_epoch = is_in_epoch or (self._has_resumed and loaded.get("is_in_epoch", False))
+        # A checkpoint that Lightning itself has saved does not say how much of its tail was done.
+        self._due = loaded.get("due", _VALIDATION) if is_in_epoch and self._has_resumed else ""
+        trainer.should_stop = bool(job) and loaded.get("stopped_in") == job
+        self._has_ended = loaded.get("has_ended", False) and trainer.fit_loop.done
+        lightning.go_on_from_here(trainer, is_in_epoch, self._has_ended, self._finish_restored_tail)
+        return bool(is_in_epoch)
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        trainer.accumulate_grad_batches, self._accumulation = self._accumulation or trainer.accumulate_grad_batches, 0
+        self.callbacks.begin(lightning.callbacks_without_state(trainer))
+
     def _finish_restored_tail(self, end_batch: Callable[[], None]) -> None:
         self.session.put_back()  # hooks such as on_train_start have run again
         if self._due == _SAVES:
@@ -145,28 +265,23 @@ class LightningAdapter(FrameworkAdapter):
             self._run_validation(end_batch)
 
     def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
-        self.session.before_update(optimizer)
+        self.before_update(optimizer)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
-        if hasattr(self, "session"):
-            self.session.hand_over(is_exiting=True)  # Lightning is about to take its objects apart
+        self.session.hand_over(is_exiting=True)  # Lightning is about to take its objects apart
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         if (objects := lightning.objects(trainer)) != self._kept:  # the script has replaced its optimizers
             self._kept = objects
             self.session.keep(*objects)
-        passes = self.sampler.passes
-        share = self.sampler.shares(self._position)[index % passes]
-        self._factor = share.weight * passes * trainer.world_size  # undoes Lightning's even average
-
-    def on_before_backward(self, trainer: Any, module: Any, loss: Any) -> None:
-        loss.register_hook(lambda gradient: gradient * self._factor)
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
-        ends_epoch = index + 1 >= trainer.num_training_batches  # limit_train_batches may end it early
-        if (index + 1) % self.sampler.passes == 0 or ends_epoch:
+        # With manual optimization, a batch without an update has left its gradients for a later one.
+        if lightning.has_ended_step(trainer) and (
+            module.automatic_optimization or self.session.has_updated or trainer.is_last_batch
+        ):
             self._steps, self._is_in_epoch = self._steps + 1, True
-            self._seek(Position(self._position.epoch + 1) if ends_epoch else self.sampler.after(self._position))
+            self.record = self.order.record(index + 1) if self.order else {}
             has_rest = lightning.has_later_hooks(trainer)
             self._due = _SAVES if has_rest else _VALIDATION
             self.session.count_step(is_marked_next=True)
@@ -196,7 +311,6 @@ class LightningAdapter(FrameworkAdapter):
     def _end_epoch(self, end_epoch: Callable[[], None]) -> None:
         end_epoch()
         self._due, self._is_in_epoch = "", False
-        self._seek(Position(self._position.epoch + bool(self._position.offset)))
         self.session.mark(together=True)
         if not self.trainer.fit_loop.done:
             self.session.end_step()

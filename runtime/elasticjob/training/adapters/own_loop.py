@@ -33,10 +33,14 @@ class OwnLoop(Adapter):
             optimizer.register_step_post_hook(self._after_update)
         session.resume(self)
 
+    def check_update(self) -> None:
+        """It does not return if the update would be wrong at this size."""
+
     def _before_update(self, optimizer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._is_in_loop:
             self._stepping.append(optimizer)
             if len(self._stepping) == 1:
+                self.check_update()
                 self.session.before_update(optimizer, _has_closure(args, kwargs))
 
     def _after_update(self, optimizer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

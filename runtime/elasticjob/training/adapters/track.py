@@ -5,13 +5,18 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import sys
 from collections.abc import Iterable, Iterator
+from types import CodeType
 from typing import Any, Generic, TypeVar
 
 import torch
 import torch.distributed as dist
 
+from elasticjob.hooks import counting
+from elasticjob.hooks.installed import callers
 from elasticjob.protocol.reasons import Reason, with_reason
+from elasticjob.protocol.summaries import Hold
 from elasticjob.training.adapters.own_loop import OwnLoop
 from elasticjob.training.data import cursor_for
 from elasticjob.training.data.cursor import Cursor, Reader, is_same_item
@@ -39,6 +44,9 @@ class _Loop:
     before: Tree  # its position before the current item
     inner_loops: int = 0
     ends_together: bool = False  # an inner loop of this turn takes steps, equally many on every rank
+    first_count: int | None = None  # of the `enumerate` around it
+    wrapper: CodeType | None = None  # what takes its items, if that may be an iterator itself
+    count: int | None = None  # what that must give the next item, after a move to another position
 
 
 class Tracker(OwnLoop):
@@ -55,6 +63,10 @@ class Tracker(OwnLoop):
         self._restored_epochs: dict[str, int] = {}
         self._collectives = -1
         self._range, self._stepped_in_turn = range(0), False
+        self._uncounted: set[str] = set()  # the places of the loops that have no `enumerate` around them
+        self._schedule: Tree | None = None
+        self._is_checked = self._is_held = False  # in this round
+        self._items_in_step = 0
 
     def check(self) -> None:
         if not dist.is_initialized() and os.environ.get("WORLD_SIZE", "1") != "1":
@@ -63,12 +75,18 @@ class Tracker(OwnLoop):
 
     def mark(self) -> Tree:
         positions = [*(loop.before for loop in self._loops[:-1]), self._loops[-1].cursor.position()]
-        loops = [{"number": loop.number, "position": at} for loop, at in zip(self._loops, positions)]
-        return {"loops": loops, "epochs": self._epochs}
+        loops = [
+            {"number": loop.number, "position": at, "first_count": loop.first_count}
+            for loop, at in zip(self._loops, positions)
+        ]
+        if self._schedule and self.session.rate_follows_steps and 0 < self._range_end() < sys.maxsize:
+            self._schedule["values"]["rate_follows_steps"] = True
+        return {"loops": loops, "epochs": self._epochs, "schedule": self._schedule}
 
     def _take_saved_loops(self) -> None:
         self._to_resume, epochs = self.session.own.get("loops", []), self.session.own.get("epochs", {})
         self._epochs, self._restored_epochs = dict(epochs), dict(epochs)
+        self._schedule, self._is_checked, self._items_in_step = self.session.own.get("schedule"), False, 0
 
     def is_past(self, tree: Tree) -> bool:
         loops = (tree.get("ranks") or [{}])[0].get("loops", [])
@@ -91,7 +109,9 @@ class Tracker(OwnLoop):
             saved, self._to_resume = None, []
         if not depth:
             self._range, self._is_moving = items if isinstance(items, range) else range(0), False
-        self._loops.append(loop := _Loop(number, cursor, {}))
+            self._schedule, self._is_checked = self._schedule if saved else None, False
+            self._keep_schedule()  # a range that has shrunk may run no turn
+        self._loops.append(loop := _Loop(number, cursor, {}, first_count=(saved or {}).get("first_count")))
         try:
             with contextlib.nullcontext() if depth else self.outermost_loop():
                 session.enter_loop(self._why_not_in_place(cursor, is_inner=depth > 0))
@@ -115,7 +135,7 @@ class Tracker(OwnLoop):
 
     def _items(self, loop: _Loop, position: Tree | None) -> Iterator[Any]:
         session, cursor, depth = self.session, loop.cursor, len(self._loops)
-        items, is_empty = self._open(cursor, position), position is not None
+        items, is_empty = self._open(loop, position), position is not None
         # A later loop of a turn, such as a validation, belongs to the turn's tail until it takes a step.
         must_mark = position is None and (depth == 1 or loop.number == 1)
         while True:
@@ -125,7 +145,7 @@ class Tracker(OwnLoop):
                 if not self._is_in_saved_turn():
                     return
                 self._is_moving = False
-                items = self._open(cursor, self._to_resume[depth - 1]["position"])
+                items = self._open(loop, self._to_resume[depth - 1]["position"])
             loop.before, loop.inner_loops, loop.ends_together = cursor.position(), 0, False
             try:
                 item = next(items)
@@ -137,7 +157,9 @@ class Tracker(OwnLoop):
                 if is_empty:
                     session.explain_unset_variables()
                 return
-            self.is_in_tail = False
+            self.is_in_tail, self._items_in_step = False, self._items_in_step + 1
+            if loop.count is not None:
+                self._count_on(loop)
             self._collectives = pytorch.collectives_started() if session.is_in_place else -1
             with pytorch.scaled_backward(cursor.weight):
                 yield item
@@ -147,12 +169,32 @@ class Tracker(OwnLoop):
             if depth == 1 and type(item) is int:
                 self._foresee_last_step(item)
 
-    def _open(self, cursor: Cursor, position: Tree | None) -> Iterator[Any]:
-        session = self.session
-        place = " ".join(str(loop.number) for loop in self._loops[1:])
+    def _count_on(self, loop: _Loop) -> None:
+        """Makes an `enumerate` around the loop count the items before a resume too."""
+        taken, loop.count, place = loop.count or 0, None, f"{self._loops[0].number} {self._place()}"
+        loop.wrapper = counting.wrapper_around(sys._getframe())
+        if place in self._uncounted or (counter := counting.enumerate_around(sys._getframe())) is None:
+            self._uncounted.add(place)
+            return
+        loop.first_count = counting.count_of(counter) if loop.first_count is None else loop.first_count
+        if not counting.set_count(counter, loop.first_count + taken):
+            fix = "Count with run.step instead"
+            warn(
+                Reason.DATA_NOT_RESUMABLE,
+                f"On this Python, enumerate counts from its start again after a resume. {fix}",
+            )
+
+    def _place(self) -> str:
+        return " ".join(str(loop.number) for loop in self._loops[1:])
+
+    def _open(self, loop: _Loop, position: Tree | None) -> Iterator[Any]:
+        session, cursor, place = self.session, loop.cursor, self._place()
         if (epoch := self._restored_epochs.pop(place, None)) is not None and position is None:
             cursor.follow(epoch)
         items = cursor.open(position, Reader(session.group, warn, session.is_exact))
+        loop.count, self._items_in_step = cursor.taken(), 0
+        if cursor.why_fixed and position and position["done"]:
+            self._hold_size(cursor, session.marked_world_size)
         if place and "epoch" in cursor.position():
             self._epochs[place] = cursor.position()["epoch"]
         if len(self._to_resume) == len(self._loops):  # the code between the loops has run twice, and must count once
@@ -160,6 +202,36 @@ class Tracker(OwnLoop):
             session.put_back()
             self._end_turns_together()
         return items
+
+    def _range_end(self) -> int:
+        return self._range.stop if self._range.step > 0 else 0
+
+    def _keep_schedule(self, **known: int) -> Tree:
+        end = self._range_end()
+        return self.session.keep_schedule(self._schedule, range_end=end if end < 2**31 else 0, **known)
+
+    def _hold_size(self, cursor: Cursor, world_size: int) -> None:
+        """Until the end of the present turn of the outermost loop."""
+        if not self._is_held:
+            self._is_held, when = True, "does not resize" if len(self._loops) == 1 else "resizes only between epochs"
+            if self.session.group.rank == 0 and self.session.job:
+                warn(Reason.DATA_NOT_RESUMABLE, f"The job {when}, so that no sample is skipped. {cursor.why_fixed}")
+        if self.session.job:
+            self.session.hold_size(Hold.at(world_size, cursor.why_fixed, is_final=False))
+
+    def check_update(self) -> None:
+        loop, cursor = self._loops[-1], self._loops[-1].cursor
+        wrapper, loop.wrapper = loop.wrapper, None
+        if wrapper and not any(frame.f_code is wrapper for frame in callers(sys._getframe())):
+            what = (
+                f"{getattr(wrapper, 'co_qualname', wrapper.co_name)} takes the items of run.track, and may read ahead"
+            )
+            cursor.why_fixed = f"{what} or count them. Put run.track around that wrapper, and not inside it"
+        if not self._is_checked:
+            self._is_checked = True
+            self._schedule = self._keep_schedule(**cursor.schedule(self._items_in_step))
+        if cursor.why_fixed and not self._is_held:
+            self._hold_size(cursor, self.session.group.world_size)
 
     def _end_turns_together(self) -> None:
         for outer in self._loops[:-1]:
@@ -179,6 +251,8 @@ class Tracker(OwnLoop):
             session.end_step()
         elif must_mark and not session.has_failed:
             session.mark(together=loop.ends_together)
+            if self._is_held and loop is self._loops[0] and not loop.cursor.why_fixed and session.job:
+                session.offer_resize()
         elif not session.has_failed:
             return
         if session.must_rejoin:

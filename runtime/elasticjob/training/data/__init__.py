@@ -13,6 +13,7 @@ from elasticjob.training.data import loaders
 from elasticjob.training.data.cursor import Cursor, OpaqueCursor, RangeCursor
 from elasticjob.training.data.sampler import Sampler
 from elasticjob.training.data.streams import StreamCursor
+from elasticjob.training.data.wrappers import WrapperCursor, wrapped_name
 from elasticjob.upstream import accelerate, datasets, pytorch
 
 
@@ -24,6 +25,8 @@ def cursor_for(items: Iterable[Any]) -> Cursor:
         return RangeCursor(items)
     if isinstance(items, Sequence):
         return Cursor(items)
+    if not isinstance(items, DataLoader) and (name := wrapped_name(items)):
+        return WrapperCursor(items, name, cursor_for(vars(items)[name]))
     dataset = items.dataset if isinstance(items, DataLoader) else items
     if isinstance(dataset, IterableDataset) or datasets.is_stream(dataset):
         why = datasets.why_unsupported(dataset) if datasets.is_stream(dataset) else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
 from elasticjob.protocol.reasons import Reason
@@ -30,6 +30,7 @@ class Cursor:
     """This one counts items, and reads past those that are done."""
 
     why_not_in_place = ""
+    why_fixed = ""  # why another world size could not go on from its position, and the fix
     is_even = True  # every rank has equally many items
     weight = 1.0  # for the gradients of the current item, so that every sample counts the same
 
@@ -43,6 +44,14 @@ class Cursor:
     def open(self, position: Position | None, reader: Reader) -> Iterator[Any]:
         self._done = position["done"] if position else 0
         return self._counted(itertools.islice(self._items, self._done, None))
+
+    def taken(self) -> int:
+        """The items before its position, as this rank would have counted them from the start."""
+        return self._done
+
+    def schedule(self, items_in_step: int) -> dict[str, int]:
+        """What of the loop may depend on the world size."""
+        return {"epoch_length": len(self._items)} if isinstance(self._items, Sized) else {}
 
     def follow(self, epoch: int) -> None:
         """For a loader that counts its own epochs: the next one is to follow this one."""
@@ -62,6 +71,12 @@ class RangeCursor(Cursor):
 
     def __init__(self, numbers: range) -> None:
         self._range, self._next = numbers, numbers.start
+
+    def taken(self) -> int:
+        return max(0, (self._next - self._range.start) // self._range.step)
+
+    def schedule(self, items_in_step: int) -> dict[str, int]:
+        return {}
 
     def starts_after(self, position: Position) -> bool:
         return bool((self._range.start - position.get("next", self._range.start)) * self._range.step > 0)
@@ -87,10 +102,5 @@ class OpaqueCursor(Cursor):
 
     def __init__(self, items: Iterable[Any], why: str = "") -> None:
         super().__init__(items)
-        self._fix = why or "Put run.track directly around the range or the DataLoader, inside enumerate or tqdm"
-
-    def open(self, position: Position | None, reader: Reader) -> Iterator[Any]:
-        kind = type(self._items).__name__
-        how = "so after a restart it reads as many items as it had before, and drops them"
-        reader.warn(Reason.DATA_NOT_RESUMABLE, f"run.track cannot look inside this {kind}, {how}. {self._fix}")
-        return super().open(position, reader)
+        fix = why or "Put run.track directly around the range or the DataLoader"
+        self.why_fixed = f"run.track cannot look inside this {type(items).__name__}. {fix}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from elasticjob.upstream import accelerate, pytorch
 _END = object()
 
 
-def share_of_rest(order: list[int], done: int, rank: int, world_size: int, drop_last: bool) -> list[int]:
+def share_of_rest(order: Sequence[int], done: int, rank: int, world_size: int, drop_last: bool) -> list[int]:
     """Divides the samples that are left, as a DistributedSampler divides a whole epoch."""
     rest = order[done:]
     each = len(rest) // world_size if drop_last else -(-len(rest) // world_size)
@@ -42,7 +42,8 @@ class LoaderCursor(Cursor):
     """For a sampler of any kind. An epoch's order follows from the generators as they were when it began."""
 
     def __init__(self, loader: Any) -> None:
-        self._loader, self._done = loader, 0
+        super().__init__(loader)
+        self._loader = loader
         self._first_states: list[torch.Tensor] = []
         self._batch = self._world_size = 0
 
@@ -63,11 +64,9 @@ class LoaderCursor(Cursor):
         return {"done": self._done, "generators": self._first_states, "batch": self._batch}
 
     def _check(self, reader: Reader) -> None:
-        self.is_even = False
-        if self._world_size > 1:
-            kind = type(self._loader.sampler if self._loader.batch_size else self._loader.batch_sampler).__name__
-            how = "so after a resize each rank skips as many batches as it had taken"
-            reader.warn(Reason.DATA_NOT_RESUMABLE, f"run.track cannot tell how {kind} divides the data, {how}")
+        kind = type(self._loader.sampler if self._loader.batch_size else self._loader.batch_sampler).__name__
+        fix = "Use a DistributedSampler or an elasticjob.Sampler"
+        self.is_even, self.why_fixed = False, f"run.track cannot tell how {kind} divides the data. {fix}"
 
     def _global_batch(self) -> int:
         return int(self._loader.batch_size or 0) * self._world_size
@@ -103,6 +102,11 @@ class DistributedCursor(LoaderCursor):
 
     def _global_batch(self) -> int:
         return int(self._loader.batch_size * self._loader.sampler.num_replicas)
+
+    def taken(self) -> int:
+        loader, sampler = self._loader, self._loader.sampler
+        left = len(share_of_rest(range(len(sampler.dataset)), self._done, 0, sampler.num_replicas, sampler.drop_last))
+        return len(loader) - len(BatchSampler(range(left), loader.batch_size, loader.drop_last)) if self._done else 0
 
     def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
@@ -145,6 +149,9 @@ class AccelerateCursor(LoaderCursor):
         own = self._loader.synchronized_generator
         return [torch.default_generator, *([own] if own else [])]
 
+    def taken(self) -> int:
+        return self._done // accelerate.batches_per_turn(self._loader)
+
     def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
         each = accelerate.batches_per_turn(self._loader)
         for item in items:
@@ -175,6 +182,14 @@ class OwnSamplerCursor(Cursor):
 
     def position(self) -> Position:
         return {"epoch": self._epoch, "offset": self._offset}
+
+    def taken(self) -> int:
+        return self._offset // self._sampler.global_batch * self._sampler.passes
+
+    def schedule(self, items_in_step: int) -> dict[str, int]:
+        sampler = self._sampler
+        samples = sampler.global_batch * items_in_step // sampler.passes if sampler.has_micro_batch else 0
+        return {"epoch_length": sampler.steps_per_epoch, "step_samples": samples}
 
     def _weighted(self, batches: Iterator[Any], world_size: int) -> Iterator[Any]:
         sampler, shares = self._sampler, list[samplers.Share]()

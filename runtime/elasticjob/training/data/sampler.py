@@ -57,7 +57,7 @@ class Sampler:
         self._used = self._size - self._size % global_batch if drop_last else self._size
         if self._used < 1:
             raise ValueError(f"the data has {self._size} samples, which is too few for one batch")
-        self._shuffle, self._seed = shuffle, seed
+        self._shuffle, self._seed, self.has_micro_batch = shuffle, seed, micro_batch is not None
         self.next_epoch = 0  # of a loop over run.track
         self.seek(Position(), 0, 1)
 

@@ -18,7 +18,7 @@ from elasticjob.training.state.tree import map_tensors
 from elasticjob.upstream import datasets
 
 
-def _digest(batch: Any) -> int:
+def digest_of(batch: Any) -> int:
     return zlib.crc32(repr(map_tensors(batch, lambda key, tensor: tensor.flatten()[:4096].tolist())).encode())
 
 
@@ -26,16 +26,19 @@ class StreamCursor(Cursor):
     why_not_in_place = "its loop reads a stream"
 
     def __init__(self, loader: Iterable[Any], dataset: Any) -> None:
+        super().__init__(loader)
         self._loader, self._dataset = loader, dataset
-        self._done = self._batch = 0
+        self._batch, self._world_size = 0, 1
         self._state: Any = None
         # A DataLoader's workers have copies of the dataset, whose states cannot be reached.
         self._has_state = hasattr(dataset, "state_dict") and not getattr(loader, "num_workers", 0)
+        self._is_whole = False  # known to be the same on every rank, even if a random map makes it look different
         if datasets.is_stream(dataset):
             self._has_state &= not datasets.has_shuffle_buffer(dataset)
-            datasets.undo_split_by_node(dataset)  # which ties the order to one world size
+            self._is_whole = datasets.undo_split_by_node(dataset)  # which ties the order to one world size
 
     def open(self, position: Position | None, reader: Reader) -> Iterator[Any]:
+        self._world_size = reader.group.world_size
         self._batch = (getattr(self._loader, "batch_size", None) or 1) * reader.group.world_size
         report_global_batch(position, self._batch, reader)
         if not (self._has_state or datasets.is_stream(self._dataset)):
@@ -55,14 +58,19 @@ class StreamCursor(Cursor):
     def position(self) -> Position:
         return {"done": self._done, "state": self._state, "batch": self._batch}
 
+    def taken(self) -> int:
+        return self._done // (1 if self.why_fixed else self._world_size)
+
+    def schedule(self, items_in_step: int) -> dict[str, int]:
+        return {}
+
     def _in_turn(self, batches: Iterator[Any], reader: Reader) -> Iterator[Any]:
         rank, world_size = reader.group.rank, reader.group.world_size
         first = list(itertools.islice(batches, 1))
-        if len({digest for (digest,) in reader.group.gather(_digest(first))}) > 1:
+        if len({digest for (digest,) in reader.group.gather(digest_of(first))}) > 1 and not self._is_whole:
             rank, world_size, self._has_state, self.is_even = 0, 1, False, False
-            how = "so after a resize each rank skips as many batches as it had taken"
             fix = "Give every rank the whole stream, and run.track divides it"
-            reader.warn(Reason.DATA_NOT_RESUMABLE, f"The ranks read different streams, {how}. {fix}")
+            self.why_fixed = f"The ranks read different streams. {fix}"
         batches = itertools.chain(first, batches)
         while turn := list(itertools.islice(batches, world_size)):
             self._done += len(turn)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 import zlib
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from elasticjob import checkpoint_folder as layout
 from elasticjob.checkpoint_folder import Folder
 from elasticjob.protocol.messages import Kept
 from elasticjob.protocol.reasons import Reason
+from elasticjob.protocol.settings import variable
 from elasticjob.training import script
 from elasticjob.training.agent_link import AgentLink
 from elasticjob.training.group.process_group import ProcessGroup
@@ -23,9 +25,9 @@ from elasticjob.training.stores.folder import FolderStore, TrainerFolder
 from elasticjob.training.stores.memory import Memory
 from elasticjob.training.stores.peers import Peers
 from elasticjob.training.stores.shard_memory import ShardMemory
-from elasticjob.upstream import pytorch
+from elasticjob.upstream import pytorch, transformers
 
-_BESIDE_TRAINER = "_elasticjob"  # Trainer does not push a folder with such a name to the Hub
+_BESIDE = "_elasticjob"  # Trainer does not push a folder with such a name to the Hub
 
 
 class Stores:
@@ -37,21 +39,32 @@ class Stores:
         file: str,
         has_trainer_checkpoints: bool,
         own_write: Callable[[Path], None] | None,
+        owner: str = "",
+        takes_any_checkpoint: bool = False,
     ) -> None:
-        """`own_write` is for a framework that alone can save and load its state."""
+        """`own_write` is for a framework that alone can save and load its state.
+
+        A training with an `owner` has not asked for the library. It resumes only from what that owner has saved.
+        """
         self.memory: Memory | None = None
         self.step_read = 0  # from a folder
         self._link, self._training, self._own_write = link, training, own_write
         self._folders: list[FolderStore] = []  # saves go to the first
+        self._owner = owner
         if folder and has_trainer_checkpoints:
-            ours = [] if own_write else [FolderStore(Folder(folder.path / _BESIDE_TRAINER, 1), file, link, None)]
-            self._folders = [*ours, TrainerFolder(folder, file, link, own_write)]
+            ours = [] if own_write else [FolderStore(Folder(folder.path / _BESIDE / owner, 1), file, link, None)]
+            self._folders = [*ours, theirs := TrainerFolder(folder, file, link, own_write)]
+            if owner and not takes_any_checkpoint:
+                theirs.is_wanted = lambda path: transformers.note_in(None, path).get("owner") == owner
         elif folder:
-            self._folders = [FolderStore(folder, file, link, own_write)]
+            self._folders = [
+                FolderStore(Folder(folder.path / _BESIDE / owner, 1) if owner else folder, file, link, own_write)
+            ]
 
     def open_memory(self, objects: Objects, device: torch.device) -> None:
+        name = f"{self._training} {[] if self._owner else [store.folder.path for store in self._folders]}"
+
         def origin() -> list[int]:
-            name = f"{self._training} {[store.folder.path for store in self._folders]}"
             return [script.digest(), zlib.crc32(name.encode()), self._link.round]
 
         self._device = device
@@ -61,6 +74,15 @@ class Stores:
             self.memory = (ShardMemory if objects.is_sharded else Memory)(paths, origin, objects, device)
         if isinstance(self.memory, ShardMemory) and self._folders:
             self.memory.folder = self._folders[0].folder
+
+    def why_not_shared(self, group: ProcessGroup) -> str:
+        """For a folder that nobody has promised to share. If it is not, it is no longer used."""
+        try:
+            self._folders[-1].check_shared(group, is_training=False)
+        except layout.CheckpointError as error:
+            self._folders = []
+            return str(error)
+        return ""
 
     def newest(
         self, group: ProcessGroup, objects: Objects, has_state: bool, is_past: Callable[[Tree], bool] | None
@@ -79,7 +101,7 @@ class Stores:
         stores: list[Store] = [peers] * bool(holders) + ([memory] if memory else [])
         source = with_newest(stores if holders else [*stores, *self._folders], group)
         is_from_disk = source not in stores
-        if self._folders and holders < group.world_size:
+        if self._folders and holders < group.world_size and not self._owner:
             is_training = not is_from_disk or bool(memory and memory.is_from_other_training)
             self._folders[-1].check_shared(group, is_training)
         if source is None and group.rank == 0:
@@ -109,19 +131,24 @@ class Stores:
         known = assignment and assignment.last_save
         if own_step:
             return
-        for store in self._folders:
+        for store in self._folders if not self._owner or self._is_in_job_folder() else ():
             for path, why in store.damage.items():
                 raise layout.lost(
                     f"{store.folder.path} holds no whole checkpoint. The newest is {path.name}, but {why}"
                 )
             if known and known.step and str(store.path_of(known.step)) == known.path:
                 raise layout.lost(f"this job saved {known.path}, but {store.folder.path} holds no checkpoint now")
-        if not self._folders and link.is_managed and not has_own_checkpoints:
+        if not self._folders and link.is_managed and not (has_own_checkpoints or self._owner):
             message = "The job has no checkpointDir, so it begins at step 0 if it loses every pod"
             link.warn(Reason.NO_CHECKPOINT_DIR, message)
         if self._folders and assignment and assignment.reached and script.is_in_first_training():
             lost = f"The job had reached step {assignment.reached}, but no pod and no checkpoint holds its state"
             link.warn(Reason.STARTED_OVER, f"{lost}. It begins where the script begins")
+
+    def _is_in_job_folder(self) -> bool:
+        """Any other folder may have gone with its pod."""
+        named = os.environ.get(variable("checkpoint_dir"))
+        return bool(named and self._folders and self._folders[0].folder.path.is_relative_to(named))
 
     def _report_fallback(self) -> None:
         why = self.memory.why_not_used if self.memory else ""

@@ -229,6 +229,8 @@ class FolderStore:
 class TrainerFolder(FolderStore):
     """The checkpoints that Hugging Face's Trainer writes by itself, and not atomically."""
 
+    is_wanted: Callable[[Path], bool] = staticmethod(lambda checkpoint: True)
+
     def path_of(self, step: int) -> Path:
         return transformers.checkpoint_path(self.folder.path, step)
 
@@ -237,7 +239,7 @@ class TrainerFolder(FolderStore):
         for step in self.folder.steps(transformers.CHECKPOINT):
             if transformers.is_unfinished(path := self.path_of(step)):
                 self._set_aside(path, "it was not finished")
-            elif not transformers.holds_only_model(path):
+            elif self.is_wanted(path) and not transformers.holds_only_model(path):
                 steps.append(step)
         return steps
 

@@ -1,0 +1,152 @@
+"""Usage: with_trainer.py CASE...   Hugging Face's Trainer, in the ways that people use it. It knows nothing of ours."""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import transformers
+from control import FOLDER, POD, is_stopping_before
+from recording import record_batch, record_end, record_evaluation, record_step
+from torch.utils import data
+
+CASES, WORLD = set(sys.argv[1:]), int(os.environ["WORLD_SIZE"])
+SAMPLES = 43
+transformers.set_seed(0)
+rows = []
+for number in range(SAMPLES):
+    tokens = torch.randint(1, 64, (8,))
+    tokens[0], length = number, 3 + number % 6
+    labels = tokens.masked_fill(torch.arange(8) >= length, -100)
+    rows.append({"input_ids": tokens, "labels": torch.tensor(number % 2) if "classifier" in CASES else labels})
+
+sizes = {"vocab_size": 64, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+if "classifier" in CASES:
+    config = transformers.BertConfig(**sizes, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    model = transformers.BertForSequenceClassification(config)
+else:
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
+
+
+def note_batch(module, args, inputs, output):
+    if module.training:
+        record_batch(trainer.state.global_step + 1, inputs["input_ids"][:, 0].tolist(), output.loss)
+
+
+model.register_forward_hook(note_batch, with_kwargs=True)
+
+
+class Stream(data.IterableDataset):
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return iter(rows[self.epoch :] + rows[: self.epoch])
+
+
+class CountingSampler(data.Sampler):
+    """It counts its own epochs, and has its own generator."""
+
+    def __init__(self):
+        self.passes, self.generator = 0, torch.Generator().manual_seed(1)
+
+    def __len__(self):
+        return SAMPLES
+
+    def __iter__(self):
+        self.passes += 1
+        yield from torch.randperm(SAMPLES, generator=self.generator).roll(self.passes).tolist()
+
+
+class Trainer(transformers.Trainer):
+    def _get_train_sampler(self, *args):
+        if "weighted" in CASES:
+            return data.WeightedRandomSampler([1 + 9 * (number % 5 == 0) for number in range(SAMPLES)], SAMPLES)
+        if "subset" in CASES:
+            return data.SubsetRandomSampler(range(0, SAMPLES, 2))
+        if "by-rank" in CASES:
+            return list(range(SAMPLES))[:: 1 - 2 * (WORLD % 2)]
+        return CountingSampler() if "counting" in CASES else super()._get_train_sampler(*args)
+
+    def get_train_dataloader(self):
+        if "own-loader" not in CASES:
+            return super().get_train_dataloader()
+        return data.DataLoader(rows, self.args.per_device_train_batch_size, sampler=data.DistributedSampler(rows))
+
+
+class OwnLossTrainer(Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        output = model(**inputs)
+        if "contrastive" in CASES and model.training:
+            dist.all_reduce(mean := output.logits.detach().mean())
+            return output.loss * (1 + mean)
+        return (output.loss, output) if return_outputs else output.loss
+
+
+class Recorder(transformers.TrainerCallback):
+    evaluations = 0
+
+    def on_optimizer_step(self, args, state, control, optimizer, **_):
+        self.rate = optimizer.param_groups[0]["lr"]
+
+    def on_step_end(self, args, state, control, **_):
+        record_step(state.global_step, self.rate)
+        control.should_save |= is_stopping_before(state.global_step + 1)
+
+    def on_evaluate(self, args, state, control, metrics, **_):
+        self.evaluations += 1
+        record_evaluation(state.global_step, {name: metrics[name] for name in ("eval_loss", "eval_sum")})
+
+
+settings = {
+    "per_device_train_batch_size": 2 if CASES & {"accumulating", "elastic"} else 4,
+    "gradient_accumulation_steps": 2 if "accumulating" in CASES else 6 // WORLD if "elastic" in CASES else 1,
+    "per_device_eval_batch_size": 3,
+    "average_tokens_across_devices": "tokens-of-rank" not in CASES,
+    "dataloader_num_workers": int("workers" in CASES),
+    "dataloader_drop_last": "drop-last" in CASES,
+    "accelerator_config": {"dispatch_batches": False} if "undispatched" in CASES else None,
+    "report_to": [name for name in ("tensorboard", "wandb") if name in CASES],
+    "save_steps": 4,
+}
+if "grouped" in CASES:
+    is_new = hasattr(transformers.TrainingArguments, "train_sampling_strategy")
+    settings |= {"train_sampling_strategy": "group_by_length"} if is_new else {"group_by_length": True}
+if "long" in CASES:
+    settings |= {"num_train_epochs": 5, "load_best_model_at_end": True}
+elif "stream" in CASES or "steps-by-size" in CASES:
+    settings["max_steps"] = 28 // WORLD if "steps-by-size" in CASES else 15
+arguments = transformers.TrainingArguments(
+    str(FOLDER / (POD if "own-folder" in CASES else "saves")),
+    learning_rate=0.1,
+    optim="sgd",
+    warmup_steps=2,
+    eval_strategy="steps",
+    eval_steps=4,
+    logging_steps=3,
+    metric_for_best_model="loss",
+    include_num_input_tokens_seen=True,
+    use_cpu=True,
+    disable_tqdm=True,
+    **settings,
+)
+trainer = (OwnLossTrainer if CASES & {"own-loss", "contrastive"} else Trainer)(
+    model,
+    arguments,
+    train_dataset=Stream() if "stream" in CASES else rows,
+    eval_dataset=rows[:14],
+    compute_metrics=lambda found: {"sum": float(abs(found.predictions).mean()) + len(found.predictions)},
+    callbacks=[recorder := Recorder()],
+)
+result = trainer.train()
+names = ("step", "epoch", "loss", "grad_norm", "learning_rate", "num_input_tokens_seen")
+record_end(
+    model.state_dict(),
+    step=trainer.state.global_step,
+    best=Path(trainer.state.best_model_checkpoint).name,
+    logged=[[line[name] for name in names] for line in trainer.state.log_history if "loss" in line],
+    totals=[result.training_loss, trainer.state.total_flos, recorder.evaluations],
+)
