@@ -42,7 +42,8 @@ def assert_same_at(sizes, tmp_path, command, attach="default"):
         ("accumulating own-loss subset workers", (2, 1, 3, 2)),
         ("accumulating classifier counting", (1, 3, 2)),
         ("grouped drop-last", (3, 2, 1)),
-        ("own-loader", (2, 1, 3)),
+        ("own-loader", (2, 1, 2, 1)),
+        ("two-stages", (2, 1)),
         ("elastic", (2, 3, 1)),
         ("stream", (2, 1, 2, 1)),
         ("stream undispatched accumulating", (2, 3, 1, 2)),
@@ -84,6 +85,7 @@ def test_a_global_batch_lets_lightning_split_its_batches(tmp_path):
         ("with_lightning.py", 3, "enough for only 2 ranks"),
         ("with_lightning.py manual", 1, "manual optimization"),
         ("with_lightning.py gathering", 1, "validation exchanges data between the ranks at with_lightning.py:"),
+        ("with_lightning.py synced-list", 1, "keeps its outputs in the module, and combines those of the ranks"),
         ("with_lightning.py stream", 1, "cannot tell how Stream divides the data"),
         ("with_lightning.py two-loaders", 1, "several training loaders"),
     ],
@@ -103,6 +105,23 @@ def test_a_new_job_resumes_from_an_earlier_one_only_if_the_library_was_asked_for
     go_on(run, script, 2, until=5, attach=attach)
     go_on(run, script, 2, until=6, attach=attach, ELASTICJOB_RUN_ID="another")
     assert run.step_numbers() == [1, 2, 3, 4, *range(first_step, 6)]
+
+
+@pytest.mark.parametrize("case", ["cli", "late-state", "late-hook", "array", "copied", "own-checkpoints", "search"])
+def test_the_default_does_not_fail_a_script_that_runs_without_it(tmp_path, case):
+    run = Script(tmp_path, "awkward")
+    go_on(run, f"awkward_trainers.py {case}", 1, until=4)
+    go_on(run, f"awkward_trainers.py {case}", 1)
+    starts_again = case in ("late-hook", "array", "search")  # as it would have
+    assert run.step_numbers() == [1, 2, 3, *range(1 if starts_again else 4, 7)]
+    assert run.lines("end")
+
+
+def test_a_new_job_has_its_own_starting_size(tmp_path):
+    run = Script(tmp_path, "twice")
+    go_on(run, "with_lightning.py manual", 2, until=4, attach="2 pods")
+    go_on(run, "with_lightning.py manual", 1, until=6, attach="1 pods", ELASTICJOB_RUN_ID="another")
+    assert run.step_numbers() == [1, 2, 3, 4, 5]
 
 
 def test_a_job_is_one_run_in_each_logger(tmp_path, cluster):

@@ -69,12 +69,13 @@ def test_an_example_forms_one_world(new_job, example, world):
     assert sorted(map(int, ranks)) == list(range(world))
 
 
-def test_lightning_is_told_what_to_change_and_then_forms_one_world(new_job):
-    job = with_script(new_job, LIGHTNING.format(""), ["torchrun"])
+def test_lightning_that_is_not_attached_is_told_what_to_change_and_then_forms_one_world(new_job):
+    alone = {"resize": {"attach": {"enabled": False}}}
+    job = with_script(new_job, LIGHTNING.format(""), ["torchrun"], **alone)
     message = job.reaches("Failed", reason="LoneWorld", seconds=180)["message"]
     settings = re.search(r"Give Trainer (.*GROUP_WORLD_SIZE\S\]\))", message)[1].replace(" and ", ", ")
     job.remove()
-    job = with_script(new_job, LIGHTNING.format(f"{settings}, "), ["torchrun"])
+    job = with_script(new_job, LIGHTNING.format(f"{settings}, "), ["torchrun"], **alone)
     job.reaches("Succeeded", seconds=180)
     assert job.all_logs().count("trained in a world of 2") == 2
 

@@ -34,6 +34,8 @@ def assert_same_through(new_job, cluster, tmp_path, stack, program, module, conf
     def prepare(each):
         tiny_model.prepare(each, *columns)
         (each.folder / "data/dataset_info.json").write_text(json.dumps({"words": {"file_name": "train.jsonl"}}))
+        if stack == "llamafactory":  # it imports that for audio alone, and PyPI has no build for CPUs
+            (each.folder / "torchaudio.py").touch()
         (each.folder / "config.yaml").write_text(json.dumps({**COMMON, **config}))
 
     command = [sys.executable, f"{packages}/bin/{program[0]}", program[1], "config.yaml"]
@@ -71,5 +73,6 @@ def test_axolotl(new_job, cluster, tmp_path):
     config = {"base_model": "model", "datasets": [{"path": "data/train.jsonl", "type": "completion"}]}
     config |= {"adapter": "lora", "lora_r": 4, "lora_alpha": 8, "lora_target_linear": True, "sequence_len": 16}
     config |= {"micro_batch_size": 2, "optimizer": "sgd", "float32": True, "ddp_backend": "gloo", "dataset_num_proc": 1}
+    config |= dict.fromkeys(("lora_mlp_kernel", "lora_qkv_kernel", "lora_o_kernel"), False)  # they need a GPU
     module = ["-m", "axolotl.cli.train", "config.yaml"]
     assert_same_through(new_job, cluster, tmp_path, "axolotl", ["axolotl", "train"], module, config, ["text"])

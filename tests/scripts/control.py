@@ -41,6 +41,8 @@ def pass_gate(step):
     if is_stopping_before(step):
         raise InterruptedError
     gate, has_told = FOLDER / "gate", False
+    if gate.exists() and step + 9 > int(gate.read_text()) and "STOP_AT_GATE" not in os.environ:
+        time.sleep(0.25)  # ranks with quicker steps look for a drain only at every eighth
     while gate.exists() and step >= int(gate.read_text()):  # a test never removes it
         has_told = has_told or not log("gate", step=step, group=os.environ["MASTER_PORT"])
         time.sleep(0.02)

@@ -1,6 +1,7 @@
 """Usage: frameworks.py NAME   The tests' model under a framework. The two Trainers know nothing of ElasticJob."""
 
 import importlib
+import itertools
 import os
 import sys
 import time
@@ -99,7 +100,7 @@ def with_accelerate():
     accelerator = Accelerator(cpu=True)
     model, stepper, loader = accelerator.prepare(layers, optimizer, DataLoader(data, batch_size=8, shuffle=True))
     run = elasticjob.Run(model, stepper, extra={"scheduler": scheduler})
-    for _ in run.track(range(10_000)):
+    for _ in run.track(itertools.count()):
         for batch in run.track(loader):
             stepper.zero_grad()
             accelerator.backward(loss_of(model, run.step + 1, *batch))

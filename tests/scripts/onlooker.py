@@ -1,5 +1,6 @@
 """Records a Trainer in a program that the tests do not change. They install this file as `sitecustomize`."""
 
+import functools
 import importlib.util
 import sys
 import zlib
@@ -46,6 +47,7 @@ def watch(module):
             best = (state.best_model_checkpoint or "").rpartition("/")[2]
             recording.record_end(weights, step=state.global_step, best=best, logged=logged)
 
+    @functools.wraps(make := module.Trainer.__init__)
     def init(trainer, *args, **named):
         make(trainer, *args, **named)
         trainer.add_callback(Recorder())
@@ -69,7 +71,7 @@ def watch(module):
         else:
             trainer.compute_loss = compute_loss
 
-    make, module.Trainer.__init__ = module.Trainer.__init__, init
+    module.Trainer.__init__ = init
 
 
 class AfterTrainer:

@@ -55,7 +55,8 @@ class Module(lightning.LightningModule):
 
     def on_validation_epoch_end(self):
         losses = torch.stack(self.losses)
-        self.log("listed", (self.all_gather(losses) if "gathering" in CASES else losses).mean())
+        mean = (self.all_gather(losses) if "gathering" in CASES else losses).mean()
+        self.log("listed", mean, sync_dist="synced-list" in CASES)
         self.losses.clear()
 
     def on_validation_end(self):
@@ -99,7 +100,7 @@ module, counter = Module(), Counter()
 best = callbacks.ModelCheckpoint(monitor="synced")
 more = [callbacks.GradientAccumulationScheduler({1: 2})] * ("growing-accumulation" in CASES)
 trainer = lightning.Trainer(
-    **({"strategy": "ddp", "devices": 1, "num_nodes": WORLD} if "ELASTICJOB_POD" not in os.environ else {}),
+    **({"strategy": "ddp", "devices": 1, "num_nodes": WORLD} if "ELASTICJOB_ATTACH" not in os.environ else {}),
     max_epochs=20 if "long" in CASES else 4,
     max_steps=14 if "stream" in CASES else -1,
     accumulate_grad_batches=2 if "accumulating" in CASES else 1,

@@ -12,7 +12,7 @@ from recording import record_batch, record_end, record_evaluation, record_step
 from torch.utils import data
 
 CASES, WORLD = set(sys.argv[1:]), int(os.environ["WORLD_SIZE"])
-SAMPLES = 43
+SAMPLES, first_steps = 43, 0
 transformers.set_seed(0)
 rows = []
 for number in range(SAMPLES):
@@ -31,7 +31,7 @@ else:
 
 def note_batch(module, args, inputs, output):
     if module.training:
-        record_batch(trainer.state.global_step + 1, inputs["input_ids"][:, 0].tolist(), output.loss)
+        record_batch(first_steps + trainer.state.global_step + 1, inputs["input_ids"][:, 0].tolist(), output.loss)
 
 
 model.register_forward_hook(note_batch, with_kwargs=True)
@@ -74,7 +74,7 @@ class Trainer(transformers.Trainer):
     def get_train_dataloader(self):
         if "own-loader" not in CASES:
             return super().get_train_dataloader()
-        return data.DataLoader(rows, self.args.per_device_train_batch_size, sampler=data.DistributedSampler(rows))
+        return data.DataLoader(rows, 5, sampler=data.DistributedSampler(rows))
 
 
 class OwnLossTrainer(Trainer):
@@ -93,12 +93,12 @@ class Recorder(transformers.TrainerCallback):
         self.rate = optimizer.param_groups[0]["lr"]
 
     def on_step_end(self, args, state, control, **_):
-        record_step(state.global_step, self.rate)
-        control.should_save |= is_stopping_before(state.global_step + 1)
+        record_step(first_steps + state.global_step, self.rate)
+        control.should_save |= is_stopping_before(first_steps + state.global_step + 1)
 
     def on_evaluate(self, args, state, control, metrics, **_):
         self.evaluations += 1
-        record_evaluation(state.global_step, {name: metrics[name] for name in ("eval_loss", "eval_sum")})
+        record_evaluation(first_steps + state.global_step, {name: metrics[name] for name in ("eval_loss", "eval_sum")})
 
 
 settings = {
@@ -142,6 +142,13 @@ trainer = (OwnLossTrainer if CASES & {"own-loss", "contrastive"} else Trainer)(
     callbacks=[recorder := Recorder()],
 )
 result = trainer.train()
+if "two-stages" in CASES:
+    arguments.output_dir, first_steps = str(FOLDER / "second"), trainer.state.global_step
+    trainer = Trainer(
+        model, arguments, train_dataset=rows[:24], eval_dataset=rows[:14], compute_metrics=trainer.compute_metrics
+    )
+    trainer.add_callback(recorder)
+    result = trainer.train()
 names = ("step", "epoch", "loss", "grad_norm", "learning_rate", "num_input_tokens_seen")
 record_end(
     model.state_dict(),

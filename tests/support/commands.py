@@ -65,8 +65,9 @@ def tracked(*arguments, script="tracked.py"):
 def as_a_new_process():
     """The library numbers a process's trainings, and a test that resumes one in its own process must start afresh."""
     from elasticjob.training import script
+    from elasticjob.training.adapters import framework
 
-    for memory in (script._trainings, script._current, script._errors):
+    for memory in (script._trainings, script._current, script._errors, framework._starting_ranks):
         memory.clear()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
 import torch
@@ -14,7 +14,7 @@ from elasticjob.training.adapters import framework, huggingface, lightning
 from elasticjob.training.adapters.steps import Step, StepLoop
 from elasticjob.training.adapters.track import Tracked, Tracker
 from elasticjob.training.session import Session
-from elasticjob.upstream.lightning import PACKAGES, with_ddp
+from elasticjob.upstream.lightning import PACKAGES, note_arguments
 from elasticjob.upstream.patches import around_each_call
 
 Item = TypeVar("Item")
@@ -26,7 +26,6 @@ class _Unset(int):
 
 
 _EVERY_100_STEPS = _Unset(100)
-_with_ddp: list[bool] = []  # one for each Trainer that has been given DDP
 
 
 def _job_folder() -> str | None:
@@ -117,31 +116,38 @@ def _attach(trainer: Any, settings: framework.Settings) -> None:
         raise TypeError(f"elasticjob.attach needs a Hugging Face or Lightning Trainer, not {type(trainer).__name__}")
 
 
+def _job_settings() -> framework.Settings:
+    number, _, in_pods = os.environ[variable("attach")].partition(" ")
+    if number == ATTACH_BY_DEFAULT:
+        return framework.Settings(None, None, _job_folder(), keep=1, is_default=True)
+    global_batch, pods = (None, int(number)) if in_pods else (int(number), None)
+    return framework.Settings(global_batch, pods, _job_folder())
+
+
 def attach_to_each(module: ModuleType) -> None:
-    """Attaches to each Trainer of that module as it is made, as the job's `resize.attach` says."""
+    """Attaches to each Trainer of that module, as the job's `resize.attach` says."""
+    is_lightning = module.__name__.startswith(PACKAGES)
 
     def make_and_attach(make: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
-        number, _, in_pods = os.environ[variable("attach")].partition(" ")
-        if number == ATTACH_BY_DEFAULT:
-            settings = framework.Settings(None, None, _job_folder(), keep=1, is_default=True)
-        else:
-            global_batch, pods = (None, int(number)) if in_pods else (int(number), None)
-            settings = framework.Settings(global_batch, pods, _job_folder())
-        # Left to choose, Lightning would train alone in a pod with one device.
-        ours = {"strategy": "ddp", "devices": int(os.environ.get("LOCAL_WORLD_SIZE", 1))}
-        is_open = module.__name__.startswith(PACKAGES) and kwargs.get("strategy", "auto") == "auto"
-        if module.__name__.startswith(PACKAGES) and not settings.is_default:
+        settings = _job_settings()
+        if is_lightning and not settings.is_default:  # left to choose, it would train alone in a pod with one device
+            ours = {"strategy": "ddp", "devices": int(os.environ.get("LOCAL_WORLD_SIZE", 1))}
             kwargs.update({name: value for name, value in ours.items() if kwargs.get(name, "auto") == "auto"})
         make(trainer, *args, **kwargs)
-        _attach(trainer, settings)
-        if is_open and settings.is_default and (adapter := vars(trainer).get("elasticjob_adapter")):
-            adapter.use_ddp = lambda: _use_ddp(trainer, make, kwargs)
+        if is_lightning and settings.is_default:
+            note_arguments(trainer, kwargs)
+        else:
+            _attach(trainer, settings)
+
+    def attach_and_fit(fit: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        """By default, a Trainer stays untouched until then. A script may copy it, or only predict with it."""
+        if "elasticjob_adapter" not in vars(trainer) and _job_settings().is_default:
+            _attach(trainer, _job_settings())
+        adapter = vars(trainer).get("elasticjob_adapter")
+        if adapter and adapter.is_called_by_class:
+            return adapter.fit(MethodType(fit, trainer), *args, **kwargs)
+        return fit(trainer, *args, **kwargs)
 
     around_each_call(module.Trainer, "__init__", make_and_attach)
-
-
-def _use_ddp(trainer: Any, make: Any, kwargs: dict[str, Any]) -> None:
-    """Not in a script that has a group of its own: it may fit a small model on one rank."""
-    if "LOCAL_WORLD_SIZE" in os.environ and (_with_ddp or not torch.distributed.is_initialized()):
-        _with_ddp.append(True)
-        with_ddp(trainer, make, kwargs)
+    if is_lightning:
+        around_each_call(module.Trainer, "fit", attach_and_fit)

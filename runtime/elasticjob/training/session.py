@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import os
 import sys
@@ -44,6 +45,7 @@ from elasticjob.training.stores import peers
 from elasticjob.training.stores.choice import Stores
 from elasticjob.training.stores.folder import STATE_FILE
 
+_holds = itertools.count(1)  # of all trainings in this process
 _FINAL = " final"  # added to a stop once the script has gone on to another training
 
 
@@ -106,7 +108,7 @@ class Session:
             self._owner = f"{self.job.partition(' ')[0]}-{self._number:08x}"
         else:
             self._number, self._folder = script.next_training(self._folder)
-        self._holds = 0
+        self._has_given_up = False
         self._group: ProcessGroup | None = None
         self._membership: Membership | None = None
         self._seeding: generators.Seeding | None = None
@@ -293,8 +295,7 @@ class Session:
             script.say(f"the job keeps a world size of {hold.least}. {hold.why}")
         if not is_allowed and self._has_state and self.objects.is_sharded:  # the next round may lack this pod
             self.save(of_all_ranks=True)
-        self._holds += 1
-        link.report(hold=dataclasses.replace(hold, round=link.round, serial=self._holds))
+        link.report(hold=dataclasses.replace(hold, round=link.round, serial=next(_holds)))
         if not is_allowed:
             link.report(in_place=False)
             self._wait_until_stopped()
@@ -394,8 +395,10 @@ class Session:
             self._link.report(stepped=True)
 
     def _own_mark(self) -> Tree:
-        own = self._adapter.mark() if self.objects.optimizers else {}
-        return {"random": generators.capture(), **thaw(freeze(own))}
+        own = {"random": generators.capture()}
+        with self._never_failing_by_default(gives_up=True):
+            own |= thaw(freeze(self._adapter.mark())) if self.objects.optimizers else {}
+        return own
 
     def mark(self, together: bool = False, has_rest: bool = False) -> None:
         """Makes the present state the one that a new round takes. With `has_rest`, a better mark follows at once.
@@ -411,7 +414,7 @@ class Session:
             self._on_group_broke(error)
         if together and not is_first and not self._meet():
             return
-        with self._updates.marking(has_rest):
+        with self._updates.marking(has_rest), self._never_failing_by_default(gives_up=True):
             progress.ranks, progress.world_size, progress.stopped_in = [self._own_mark()], group.world_size, ""
             progress.marks = 0 if self.is_in_step else progress.marks + 1
             self._updates.snapshot.take(ends_step=self.is_in_step)
@@ -451,20 +454,28 @@ class Session:
     def check_loadable(self) -> None:
         """Fails at the start if the state could not be loaded, rather than after a week of training."""
         self._is_checked = self.has_resumed
-        with self._never_failing_by_default():
+        with self._never_failing_by_default(gives_up=False):
             check_loadable(self._capture())
 
     @contextlib.contextmanager
-    def _never_failing_by_default(self) -> Iterator[None]:
+    def _never_failing_by_default(self, gives_up: bool) -> Iterator[None]:
+        """Around the script's own hooks and state, and never around a collective.
+
+        A hook may work at a later step. With `gives_up`, or if the state cannot be loaded, no more state is kept.
+        """
         try:
             yield
-        except CheckpointError as error:
+        except Exception as error:
             if not self._owner:
                 raise
-            self._folder = self._stores.memory = None
-            self._arm()
-            warn(Reason.NO_HAND_OVER, f"A restart begins where the script begins, because {error}")
-            self.hold_size(Hold.at(self.group.world_size, f"ElasticJob cannot keep the state, because {error}"))
+            why = f"{type(error).__name__}: {error}"
+            if not (gives_up or isinstance(error, CheckpointError)):
+                warn(Reason.NO_HAND_OVER, f"ElasticJob could not take the state at one step, because of {why}")
+            elif not self._has_given_up:
+                self._has_given_up, self._stores.memory = True, None
+                self._arm()
+                warn(Reason.NO_HAND_OVER, f"A restart begins where the script begins, because of {why}")
+                self.hold_size(Hold.at(self.group.world_size, f"ElasticJob cannot keep the state, because of {why}"))
 
     # Leaving a round
 
@@ -553,9 +564,14 @@ class Session:
         self._saved_step, self._saved_at = self.step, time.monotonic()
         if not self._folder:
             return
-        tree = self._capture(self._tree_to_save()) if of_all_ranks or self._is_saved_together or group.rank == 0 else {}
+        tree: Tree = {"ranks": self._progress.ranks} if self.objects.optimizers else {}
+        with self._never_failing_by_default(gives_up=False):
+            if of_all_ranks or self._is_saved_together or group.rank == 0:
+                tree = self._capture(self._tree_to_save())
         if of_all_ranks and tree.get("ranks"):
-            tree["ranks"] = peers.collect(group, tree["ranks"][0])
+            tree["ranks"] = peers.collect(
+                group, tree["ranks"][0] if "step" in tree else {"random": generators.capture()}
+            )
         if self._is_saved_together and is_new:
             self._write(tree, group.is_true_on_any(not self.objects.has_finite_weights()), again)
         elif not self._is_saved_together and group.rank == 0:
@@ -564,8 +580,10 @@ class Session:
     def _write(self, tree: Tree, is_worthless: bool, again: bool = False) -> None:
         if is_worthless:  # so that the last good checkpoint stays the newest
             script.say(f"step {self.step} is not saved, because its weights are NaN or infinite")
-        else:
-            with self._never_failing_by_default():
+        elif self._is_saved_together:
+            self._stores.save(tree, self.group, self.objects, again)
+        elif "step" in tree and not self._has_given_up:
+            with self._never_failing_by_default(gives_up=False):
                 self._stores.save(tree, self.group, self.objects, again)
         self._link.schedule_save(False)
 

@@ -8,6 +8,7 @@ import csv
 import inspect
 import os
 import sys
+import types
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,20 @@ _NAMES = (
     *(f"fit_loop.epoch_loop.{name}" for name in _OF_EPOCH_LOOP),
 )
 _CALLBACK = "ElasticCallback"
-_OF_STRATEGY = ("accelerator", "precision", "sync_batchnorm", "use_distributed_sampler", "deterministic", "benchmark")
+_OF_STRATEGY: tuple[str, ...] = (
+    "accelerator",
+    "precision",
+    "sync_batchnorm",
+    "use_distributed_sampler",
+    "deterministic",
+    "benchmark",
+)
+_OF_STRATEGY += ("plugins",)
+_ARGUMENTS = "elasticjob_arguments"
+_FACTS = ("global_rank", "local_rank", "world_size", "current_epoch", "global_step", "max_epochs", "training")
 _OF_METRIC = ("prog_bar", "logger", "on_step", "on_epoch", "add_dataloader_idx")
+
+_devices_given: list[object] = []  # by the script, to each Trainer that has then got DDP
 
 Tree = dict[str, Any]
 Around = Callable[[Callable[[], Any]], None]  # it gets the call that it replaces
@@ -62,24 +75,67 @@ def use_all_pods(trainer: Any) -> bool:
     return hasattr(strategy, "num_nodes")
 
 
-def with_ddp(trainer: Any, make: Callable[..., None], named: Tree) -> None:
-    """Gives a Trainer with one device the strategy that it would have with DDP. `named` are its arguments."""
-    other, ours = object.__new__(type(trainer)), {"strategy": "ddp", "devices": int(os.environ["LOCAL_WORLD_SIZE"])}
+def note_arguments(trainer: Any, named: Tree) -> None:
+    if named.get("strategy", "auto") == "auto":
+        vars(trainer)[_ARGUMENTS] = {name: value for name, value in named.items() if name in (*_OF_STRATEGY, "devices")}
+
+
+def use_ddp(trainer: Any) -> bool:
+    """Left to choose, Lightning would train alone in a pod with one device. Returns whether it now has DDP instead.
+
+    A script that has a group already may be fitting a small model on one rank, unless this Trainer is like its first.
+    """
+    named = vars(trainer).get(_ARGUMENTS)
+    if named is None or hasattr(trainer.strategy, "num_nodes") or "LOCAL_WORLD_SIZE" not in os.environ:
+        return False
+    devices, has_group = named.get("devices", "auto"), sys.modules["torch.distributed"].is_initialized()
+    if has_group and os.environ["WORLD_SIZE"] != "1" and _devices_given[:1] != [devices]:
+        return False
+    _devices_given.append(devices)
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
-    make(other, **{name: value for name, value in named.items() if name in _OF_STRATEGY}, **ours, **quiet)
+    ours = {"strategy": "ddp", "devices": int(os.environ["LOCAL_WORLD_SIZE"])}
+    other = sys.modules[_package(trainer)].Trainer(**{**named, **ours, **quiet})
     trainer._accelerator_connector = other._accelerator_connector
+    return use_all_pods(trainer)
 
 
-def install(trainer: Any, fit: Callable[..., Any], hooks: Mapping[str, Any]) -> None:
+def join_group(trainer: Any, module: Any) -> None:
+    """Outside torchrun, Lightning starts the other processes itself, later."""
+    if "WORLD_SIZE" in os.environ:
+        trainer.strategy.connect(getattr(module, "_orig_mod", module))
+        trainer.strategy.setup_environment()
+
+
+def install(trainer: Any, fit: Callable[..., Any] | None, hooks: Mapping[str, Any]) -> None:
     base = sys.modules[_package(trainer)].Callback
     callback = type(_CALLBACK, (base,), {name: staticmethod(hook) for name, hook in hooks.items()})()
     # A step must be marked before a progress bar shows its metrics, which may take a collective.
     bars = [place for place, other in enumerate(trainer.callbacks) if other is trainer.progress_bar_callback]
     trainer.callbacks.insert(bars[0] if bars else len(trainer.callbacks), callback)
-    around_each_call(trainer, "fit", fit)
+    if fit:
+        around_each_call(trainer, "fit", fit)
+    # A DataModule holds its Trainer, and is copied or sent to a DataLoader's workers. Our hooks cannot go along.
+    trainer.__deepcopy__ = lambda memo: trainer
+    trainer.__reduce_ex__ = lambda protocol: (
+        types.SimpleNamespace,
+        (),
+        {name: getattr(trainer, name) for name in _FACTS},
+    )
 
 
-def install_in_strategy(trainer: Any, loader: Callable[..., Any], evaluation_step: Callable[..., Any]) -> None:
+def _with_result(hook: Around) -> Callable[..., Any]:
+    def call(run: Callable[[], Any]) -> Any:
+        found = []
+        hook(lambda: found.append(run()))
+        return found[0]
+
+    return call
+
+
+def install_in_strategy(
+    trainer: Any, loader: Callable[..., Any], evaluation_step: Callable[..., Any], test: Around
+) -> None:
+    around_each_call(trainer.test_loop, "run", _with_result(test))
     around_each_call(trainer.strategy, "process_dataloader", loader)
     around_each_call(trainer.strategy, "validation_step", evaluation_step)
     around_each_call(trainer.strategy, "test_step", evaluation_step)
@@ -93,6 +149,8 @@ def is_sampler_wrapper(sampler: object) -> bool:
 def why_fixed(trainer: Any) -> str:
     """Why its steps cannot be dealt to another number of ranks."""
     module, kinds = trainer.lightning_module, {kind.__name__ for kind in type(trainer.strategy).__mro__}
+    if "SingleDeviceStrategy" in kinds and "WORLD_SIZE" in os.environ:
+        return 'The Trainer began with one device, and DDP would take another order. Give it strategy="ddp"'
     if not module.automatic_optimization:
         return "With manual optimization, the script's own code decides which batches make a step"
     if "DeepSpeedStrategy" in kinds or not kinds & {"DDPStrategy", "SingleDeviceStrategy", "FSDPStrategy"}:
@@ -198,15 +256,10 @@ def hooked_data(trainer: Any, loaders: Callable[..., Any], closure: Callable[...
         )
         return whole
 
-    def validate(run: Callable[[], Any]) -> Any:
-        found = []
-        val(lambda: found.append(run()))
-        return found[0]
-
     with contextlib.ExitStack() as stack:
         stack.enter_context(around_calls(loop._data_source, "dataloader", loaders))
         stack.enter_context(around_calls(loop.epoch_loop.automatic_optimization, "_make_closure", make_closure))
-        stack.enter_context(around_calls(loop.epoch_loop.val_loop, "run", validate))
+        stack.enter_context(around_calls(loop.epoch_loop.val_loop, "run", _with_result(val)))
         yield
 
 
@@ -238,6 +291,12 @@ def read_again(trainer: Any, skipped: int) -> None:
 def present_loader(trainer: Any) -> Any:
     """Of the evaluation that is running."""
     return trainer._active_loop._combined_loader.flattened[trainer._results.dataloader_idx or 0]
+
+
+def syncs_after_the_steps(trainer: Any) -> bool:
+    """Whether the validation has logged a number with sync_dist, outside its step."""
+    metrics = trainer.fit_loop.epoch_loop.val_loop._results.values()
+    return any(each.is_tensor and each.meta.sync.should and each.meta.fx != "validation_step" for each in metrics)
 
 
 def on_device(trainer: Any, batch: Any) -> Any:
@@ -298,6 +357,9 @@ def log_versions(trainer: Any) -> list[Any]:
 
 def keep_logs(trainer: Any, versions: list[Any]) -> None:
     """Makes the loggers go on in those versions, and write at once, since a process may be killed."""
+    for callback in trainer.callbacks if versions else ():
+        if hasattr(callback, "config_filename"):  # LightningCLI's refuses a folder that has its file already
+            callback.overwrite = True
     for logger, version in zip(trainer.loggers, versions):
         if version is not None and getattr(logger, "_experiment", None) is None:
             logger._version = version
@@ -348,8 +410,8 @@ def save_as_after_a_batch(trainer: Any) -> None:
 # The state
 
 
-def small_state(trainer: Any) -> Tree:
-    states = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}
+def small_state(trainer: Any, with_callbacks: bool) -> Tree:
+    states = {callback.state_key: callback.state_dict() for callback in trainer.callbacks if with_callbacks}
     loops = {"fit_loop": trainer.fit_loop.state_dict()}
     return {"epoch": trainer.current_epoch, "global_step": trainer.global_step, "loops": loops, "callbacks": states}
 

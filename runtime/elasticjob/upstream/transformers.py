@@ -330,9 +330,14 @@ def small_state(trainer: Any, note: object) -> dict[str, Any]:
     return {**vars(trainer.state), "log_history": len(trainer.state.log_history), "stateful_callbacks": callbacks}
 
 
+def _plain(value: Any) -> Any:
+    """A metric may be an array or a tensor."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def state_json(trainer: Any, small: dict[str, Any]) -> str:
     fields = {name: small[name] for name in trainer.state.__dataclass_fields__}
-    return json.dumps({**fields, "log_history": trainer.state.log_history[: small["log_history"]]}, default=float)
+    return json.dumps({**fields, "log_history": trainer.state.log_history[: small["log_history"]]}, default=_plain)
 
 
 def note_in(state: str | None, checkpoint: object) -> dict[str, Any]:
@@ -374,7 +379,7 @@ def noting_saves(trainer: Any, note: Callable[[], object]) -> Iterator[list[Path
     paths = []
 
     def save(original: Callable[..., Any], *args: Any, **named: Any) -> None:
-        trainer.state.stateful_callbacks[_NOTE] = json.loads(json.dumps(note(), default=float))
+        trainer.state.stateful_callbacks[_NOTE] = json.loads(json.dumps(note(), default=_plain))
         original(*args, **named)
         paths.append(checkpoint_path(Path(output_folder(trainer, None)), trainer.state.global_step))
 

@@ -13,6 +13,7 @@ import torch
 
 from elasticjob.hooks.installed import callers, module_of
 from elasticjob.protocol.reasons import Reason
+from elasticjob.protocol.settings import variable
 from elasticjob.protocol.summaries import Hold
 from elasticjob.protocol.text import count
 from elasticjob.training.data import dealing
@@ -36,6 +37,9 @@ _HARMLESS = (
     *("lightning", "pytorch_lightning"),
     *(f"trl.trainer.{kind}_trainer" for kind in ("sft", "dpo", "grpo", "rloo", "reward")),
 )
+
+
+_starting_ranks: list[int] = []  # of the script's first training, and so of its later ones
 
 
 class Settings(NamedTuple):
@@ -71,28 +75,32 @@ class FrameworkAdapter(Adapter):
         """Begins a training. `saved` is what `dealing_state` returned, if anything."""
         self.saved, self.callbacks = saved, Callbacks(saved.get("callbacks", {}))
         self.saved_layout = Layout(*saved["layout"]) if "layout" in saved else None
+        # A new job has its own starting size.
+        own = saved if saved.get("job") == os.environ.get(variable("run_id"), "") else {}
+        self._earlier_layout = self.saved_layout if own else None
         self.order: Order | None = None
         self.dealt: DealtLoader | None = None
         self.record: Tree = saved.get("order", {})
         self._hold, self._held = Hold(), Hold()
-        self._schedule: Tree | None = saved.get("schedule")
-        self._mixes_ranks: str = saved.get("mixes_ranks", "")
+        self._schedule: Tree | None = own.get("schedule")
+        self._mixes_ranks: str = own.get("mixes_ranks", "")
         self._has_updated, self.is_resuming = False, bool(saved)
 
     def dealing_state(self) -> Tree:
-        own = {"layout": list(self.layout), "order": self.record, "schedule": self._schedule}
+        own: Tree = {"layout": list(self.layout), "order": self.record, "schedule": self._schedule}
+        own["job"] = os.environ.get(variable("run_id"), "")
         return {**own, "mixes_ranks": self._mixes_ranks, "callbacks": self.callbacks.state()}
 
     # The data
 
     def choose_layout(self, own: Layout) -> Layout:
         pods = self.settings.pods
-        first_ranks = pods and pods * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        return dealing.choose_layout(own, self.saved_layout, self.settings.global_batch, first_ranks)
+        first_ranks = pods * int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if pods else self.starting_ranks()
+        return dealing.choose_layout(own, self._earlier_layout, self.settings.global_batch, first_ranks)
 
     def leave_undealt(self, own: Layout, why: str) -> None:
         """The script's own settings stay, and so does the size."""
-        self.layout = own._replace(ranks=(self.saved_layout or own).ranks)
+        self.layout = own._replace(ranks=self.starting_ranks())
         self.fix_size(why)
 
     def own_loader(self, loader: Any, source: Source, is_framework: Callable[[], bool]) -> Any:
@@ -158,11 +166,15 @@ class FrameworkAdapter(Adapter):
         self._hold = self._hold if self._hold.is_final else hold
 
     def fix_size(self, why: str) -> None:
-        self.limit_size(Hold.at(self.starting_ranks(), why))
+        self.limit_size(Hold.at(self.layout_ranks(), why))
 
     def starting_ranks(self) -> int:
-        known = getattr(self, "layout", self.saved_layout)
-        return known.ranks if known else self.session.group.world_size
+        """As far as this job's earlier rounds and trainings show it."""
+        earlier = [self._earlier_layout.ranks] if self._earlier_layout else _starting_ranks
+        return earlier[0] if earlier else self.session.group.world_size
+
+    def layout_ranks(self) -> int:
+        return self.layout.ranks if hasattr(self, "layout") else self.starting_ranks()
 
     def check_size(self) -> None:
         """It does not return if the training would not stay the same at this size."""
@@ -172,8 +184,12 @@ class FrameworkAdapter(Adapter):
             self._held = self._hold
             self.session.hold_size(self._hold)
 
-    def check_start(self, done: int, is_over: bool, last_step: float) -> None:
+    def check_start(self, done: int, is_over: bool, last_step: float, is_finished: bool) -> None:
         """Once the state is loaded: goes to its place in the data, unless this size would change the training."""
+        if not (self.settings.global_batch or _starting_ranks):
+            _starting_ranks.append(self.layout.ranks)
+        if is_finished and not self._hold.is_final:  # the script's next training may need another limit
+            self._hold = Hold()
         self.check_size()
         self._resume_order(done, is_over)
         self.check_size()
@@ -189,18 +205,22 @@ class FrameworkAdapter(Adapter):
         self.check_size()
         self.session.before_update(optimizer)
 
+    def on_mixing_ranks(self, why: str) -> None:
+        self._mixes_ranks = self._mixes_ranks or why
+        self.check_size()
+
     @contextlib.contextmanager
     def watching_collectives(self, what: str) -> Iterator[None]:
         """A result that combines the ranks' batches, as a contrastive loss does, depends on how many there are."""
 
         def note(caller: FrameType) -> None:
-            frame = next(each for each in callers(caller) if not module_of(each).startswith(_PASSING_ON))
-            if not (self._mixes_ranks or module_of(frame).startswith(_HARMLESS)):
+            # A GPU's backward pass has a thread with no such frame. Its forward pass has been seen.
+            frame = next((each for each in callers(caller) if not module_of(each).startswith(_PASSING_ON)), None)
+            if frame and not (self._mixes_ranks or module_of(frame).startswith(_HARMLESS)):
                 place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119
-                self._mixes_ranks = (
+                self.on_mixing_ranks(
                     f"The {what} exchanges data between the ranks at {place}, so it depends on their number"
                 )
-                self.check_size()
 
         with pytorch.before_each_collective(note):
             yield

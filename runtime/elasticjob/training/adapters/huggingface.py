@@ -18,7 +18,7 @@ from elasticjob.training.adapters.huggingface_passes import Evaluation, Step, ev
 from elasticjob.training.adapters.huggingface_totals import Totals
 from elasticjob.training.data import sources
 from elasticjob.training.data.dealing import Layout, largest_divisor
-from elasticjob.training.session import Session, Tree
+from elasticjob.training.session import Session, Tree, hold_size_without_library
 from elasticjob.upstream import accelerate, transformers, trl
 
 _DUE = ("should_log", "should_evaluate", "should_save")
@@ -40,6 +40,9 @@ class TrainerAdapter(FrameworkAdapter):
     def _train(self, train: Callable[..., Any], resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Resumes from the newest state. A checkpoint that the script names is used only if there is none."""
         trainer, trial, first = self.trainer, kwargs.get("trial", args[0] if args else None), resume_from_checkpoint
+        if trial is not None and self.settings.is_default:
+            hold_size_without_library("A search for hyperparameters may choose other trials at each start")
+            return train(first, *args, **kwargs)
         folder = Path(transformers.output_folder(trainer, trial)).absolute()
         self.session = session = Session(trainer.args.device, folder, is_default=self.settings.is_default)
         self._restored: Tree = {}
@@ -137,10 +140,16 @@ class TrainerAdapter(FrameworkAdapter):
             return get_loader(*args, **kwargs)
         with accelerate.noting_unprepared(trainer.accelerator) as unprepared:
             loader = get_loader()
+        batch = 0 if accelerate.is_loader(loader) else sources.batch_size_of(loader)
+        if batch not in (0, transformers.batch_settings(trainer)[0]):  # the script gives its loader a size of its own
+            self._own = self._own._replace(batch=batch)
+            if self._is_dealt:
+                self.layout = self.choose_layout(self._own)
+                trainer.args.gradient_accumulation_steps = self.layout.accumulation
         layout = self.layout if self._is_dealt else self._own
         source = sources.source_of(loader, layout, group.rank, group.world_size, *unprepared[-1:])
         why = source.why_unknown
-        if self.layout[1] != self._own[1] and sources.batch_size_of(*unprepared[-1:] or [loader]) != layout.batch:
+        if unprepared and layout.batch != self._own.batch and sources.batch_size_of(unprepared[-1]) != layout.batch:
             why = why or "The script's loader does not take its batch size from Trainer's arguments"
         if self._is_dealt and why:
             transformers.set_batch_settings(trainer, *self._own[1:])
@@ -210,7 +219,7 @@ class TrainerAdapter(FrameworkAdapter):
         else:
             extra = {"scheduler": trainer.lr_scheduler, "scaler": trainer.accelerator.scaler or {}}
             session.keep(trainer.model_wrapped, trainer.optimizer, extra)
-        self.check_start(*self._find_place(), trainer.state.max_steps)
+        self.check_start(*self._find_place(), trainer.state.max_steps, must_stop)
         session.begin(trainer.state.global_step)
         tell()
         self.callbacks.begin(transformers.callbacks_without_state(trainer))

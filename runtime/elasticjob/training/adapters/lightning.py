@@ -23,6 +23,7 @@ from elasticjob.upstream import lightning
 _KEY = "elasticjob"
 _SAVES, _VALIDATION = "saves", "validation"  # what is due first, in the order of a step's tail
 _OF_SESSION = ("model", "optimizer", "optimizer_type", "extra", "on_device", "behind")
+_LOG = "Log them in the step, with sync_dist=True or a torchmetrics object"
 _SAVE_SECONDS = 120.0  # by default, beside the script's own checkpoints
 
 
@@ -32,20 +33,22 @@ def _is_lightning() -> bool:
 
 class LightningAdapter(FrameworkAdapter):
     file = "lightning.ckpt"
-    use_ddp: Callable[[], None] | None = None  # for a Trainer whose script has left the strategy to Lightning
 
     def check(self) -> None:
         lightning.check(self.trainer)
 
     def install(self) -> None:
         self._steps, self._due = 0, ""
+        self._has_lists = False  # an evaluation's step keeps something in the module
         self._is_in_epoch = self._has_ended = self._is_in_fit = self._is_in_strategy = False
         self._loaded: Tree = {}  # our part of the checkpoint that Lightning has loaded
         self._on_sigterm = signal.getsignal(signal.SIGTERM)
         if not (self.settings.is_default or lightning.use_all_pods(self.trainer)):
             self.is_alone(1, 'give the Trainer strategy="ddp"')
         hooks = {name: self._in_fit(getattr(self, name)) for name in dir(self) if name.startswith("on_")}
-        lightning.install(self.trainer, self._fit, hooks)
+        # A default one is called by the wrapper of its class.
+        self.is_called_by_class = self.settings.is_default
+        lightning.install(self.trainer, None if self.is_called_by_class else self.fit, hooks)
 
     def _in_fit(self, hook: Callable[..., None]) -> Callable[..., None]:
         return lambda *args, **named: hook(*args, **named) if self._is_in_fit else None
@@ -53,19 +56,16 @@ class LightningAdapter(FrameworkAdapter):
     def model(self) -> torch.nn.Module:
         return self.trainer.lightning_module  # type: ignore[no-any-return]
 
-    def _fit(self, fit: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def fit(self, fit: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Resumes from the newest state. A checkpoint that the script names is used only if there is none."""
         trainer, settings = self.trainer, self.settings
-        if self.use_ddp and not lightning.use_all_pods(trainer):
-            self.use_ddp()
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            lightning.use_ddp(trainer)
         is_alone = not lightning.use_all_pods(trainer) and self.is_alone(1, 'give the Trainer strategy="ddp"')
         if is_alone or lightning.is_only_tuning(trainer):
             return fit(*args, **kwargs)
-        if not self._is_in_strategy:
-            self._is_in_strategy = True
-            lightning.install_in_strategy(trainer, self._loader, self._evaluation_step)
-        if "WORLD_SIZE" in os.environ:  # or else Lightning starts the other processes itself, later
-            trainer.strategy.setup_environment()
+        module = args[0] if args else kwargs["model"]
+        lightning.join_group(trainer, module)
         folder = settings.folder or (None if settings.is_default else Path(trainer.default_root_dir, "checkpoints"))
         self.session = Session(trainer.strategy.root_device, folder, settings.keep, settings.is_default)
         self.save_steps, self.save_seconds = (
@@ -79,6 +79,11 @@ class LightningAdapter(FrameworkAdapter):
         restored, self._restored = self._restored, {}
         self._has_resumed = bool(restored)
         self.take_up(restored.get(_KEY, {}).get("dealing", {}))
+        if self.starting_ranks() > 1 and lightning.use_ddp(trainer):  # the job has shrunk to one rank
+            lightning.join_group(trainer, module)
+        if not self._is_in_strategy:
+            self._is_in_strategy = True
+            lightning.install_in_strategy(trainer, self._loader, self._evaluation_step, self._test)
         self.is_resuming |= self._has_resumed or bool(kwargs.get("ckpt_path") or args[4:])
         lightning.keep_logs(trainer, restored.get(_KEY, {}).get("versions", []))
         lightning.write_logs_at_once(trainer)
@@ -106,7 +111,8 @@ class LightningAdapter(FrameworkAdapter):
         return {**own, "stopped_in": stopped_in, "is_in_epoch": self._is_in_epoch, "has_ended": self._has_ended}
 
     def mark(self) -> Tree:
-        small = lightning.small_state(self.trainer)
+        # Before the first step, a callback may not have made what it saves.
+        small = lightning.small_state(self.trainer, with_callbacks=bool(self._steps))
         return {"lightning": {**small, _KEY: {**self._own(), "metrics": lightning.metrics(self.trainer)}}}
 
     def capture(self, tree: Tree) -> Tree:
@@ -160,7 +166,7 @@ class LightningAdapter(FrameworkAdapter):
         several = "ElasticJob cannot deal several training loaders to another number of ranks" * (
             not self._is_one_loader
         )
-        if why := several or source.why_unknown or lightning.why_fixed(trainer):
+        if why := several or lightning.why_fixed(trainer) or source.why_unknown:
             self.leave_undealt(own, why)
             return loader if several or source.is_stream else self.own_loader(loader, source, _is_lightning)
         if earlier is None:
@@ -176,7 +182,7 @@ class LightningAdapter(FrameworkAdapter):
 
     def _evaluation_loader(self, loader: Any) -> Any:
         """What the module logs depends on which samples share a batch, and on which batches share a rank."""
-        group, ranks = self.session.group, self.starting_ranks()
+        group, ranks = self.session.group, self.layout_ranks()
         source = sources.source_of(
             loader, Layout(ranks, sources.batch_size_of(loader), 1), group.rank, group.world_size
         )
@@ -187,15 +193,33 @@ class LightningAdapter(FrameworkAdapter):
         return loader
 
     def _evaluation_step(self, step: Callable[..., Any], *args: Any) -> Any:
+        def watched(*args: Any) -> Any:
+            before = lightning_passes.traces(module := self.trainer.lightning_module)
+            output = step(*args)
+            self._has_lists |= lightning_passes.traces(module) != before
+            return output
+
         if isinstance(loader := lightning.present_loader(self.trainer), DealtLoader):
-            return lightning_passes.evaluate(self.trainer, loader.passes, step, *args)
-        return step(*args)
+            return lightning_passes.evaluate(self.trainer, loader.passes, watched, *args)
+        return watched(*args)
 
     def _validate(self, run: Callable[[], None]) -> None:
         """Lightning's sanity check does not count, since scripts often leave their metrics out of it."""
         with contextlib.nullcontext() if self._has_validated else self.watching_collectives("validation"):
             run()
+        if self._has_lists and lightning.syncs_after_the_steps(self.trainer):
+            self.on_mixing_ranks(
+                f"The validation keeps its outputs in the module, and combines those of the ranks. {_LOG}"
+            )
         self._has_validated |= not self.trainer.sanity_checking
+
+    def _test(self, run: Callable[[], None]) -> None:
+        """A script may write down what each rank has kept, so no starting rank can be left out."""
+        self._has_lists = False
+        with self.watching_collectives("test"):
+            run()
+        if self._has_lists and self.session.group.world_size != self.layout_ranks():
+            self.on_mixing_ranks(f"The test keeps its outputs in the module, for each rank. {_LOG}")
 
     def _closure(self, run: Callable[[], Any], batch: Any, run_pass: Any, skip: Callable[[Any], Any]) -> Any:
         with self.watching_first_step():
@@ -225,7 +249,9 @@ class LightningAdapter(FrameworkAdapter):
         done, length = lightning.batches_done(trainer) if loaded else 0, trainer.num_training_batches
         last_step = trainer.max_steps if trainer.max_steps > 0 else max(0, trainer.max_epochs or 0) * length
         was_closed = self.is_resuming
-        self.check_start(done if is_in_epoch or self.record else 0, not is_in_epoch or done >= length, last_step)
+        self.check_start(
+            done if is_in_epoch or self.record else 0, not is_in_epoch or done >= length, last_step, self._has_ended
+        )
         if (is_in_epoch and done < length) or (was_closed and not (is_in_epoch or (loaded and trainer.current_epoch))):
             lightning.read_again(trainer, 0 if self.order else done)
         session.begin(self._steps)

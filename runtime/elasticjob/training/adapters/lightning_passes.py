@@ -9,13 +9,27 @@ from typing import Any
 import torch
 
 from elasticjob.training.data.dealt_loader import Pass
-from elasticjob.upstream import lightning
+from elasticjob.upstream import lightning, pytorch
+
+
+def _attributes(module: torch.nn.Module) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name[0] != "_" and name != "training"}
+
+
+def traces(module: torch.nn.Module) -> list[object]:
+    """They change if a step keeps something in the module's own attributes."""
+    return [
+        len(value)
+        if type(value) is list
+        else (id(value), pytorch.version_of(value) if torch.is_tensor(value) and not value.is_inference() else 0)
+        for value in _attributes(module).values()
+    ]
 
 
 @contextlib.contextmanager
 def _leaving_no_trace(module: torch.nn.Module) -> Iterator[None]:
     """In the module's own attributes, such as a list of outputs. Those are about one starting rank's batches."""
-    own = {name: value for name, value in vars(module).items() if name[0] != "_" and name != "training"}
+    own = _attributes(module)
     lengths = {name: len(value) for name, value in own.items() if type(value) is list}
     totals = {name: value.clone() for name, value in own.items() if torch.is_tensor(value) and value.ndim == 0}
     yield

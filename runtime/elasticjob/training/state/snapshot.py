@@ -66,6 +66,13 @@ def thaw(node: Any, name: str = "") -> Any:
     return type(node)(thaw(value, name) for value in node) if type(node) in (list, tuple) else node
 
 
+def _differ(one: Any, other: Any) -> bool:
+    try:
+        return bool(one != other)
+    except ValueError:  # it holds an array of NumPy's
+        return True
+
+
 def half_updated(name: str) -> NotHandedOver:
     return NotHandedOver(f"the round ended in a step that had updated only a part of the state, as {name!r} shows")
 
@@ -110,7 +117,7 @@ class Snapshot:
     def take(self, ends_step: bool = False) -> None:
         progress, extra = self._objects.progress, self._freeze_extra()
         if ends_step:
-            changed = {name for name in extra if extra[name] != self._extra[name]}
+            changed = {name for name in extra if _differ(extra[name], self._extra[name])}
             before = self._changed_before if self._changed_before is not None else progress.each_step
             progress.each_step = sorted(changed if before is None else changed & {*before})
             self._changed_before = changed

@@ -226,10 +226,14 @@ class FolderStore:
             self._link.warn(Reason.CHECKPOINT_FAILED, f"{what} in {self.folder.path}: {problem}. {rest}")
 
 
+def _any(checkpoint: Path) -> bool:
+    return True
+
+
 class TrainerFolder(FolderStore):
     """The checkpoints that Hugging Face's Trainer writes by itself, and not atomically."""
 
-    is_wanted: Callable[[Path], bool] = staticmethod(lambda checkpoint: True)
+    is_wanted: Callable[[Path], bool] = staticmethod(_any)
 
     def path_of(self, step: int) -> Path:
         return transformers.checkpoint_path(self.folder.path, step)
@@ -238,7 +242,8 @@ class TrainerFolder(FolderStore):
         steps = []
         for step in self.folder.steps(transformers.CHECKPOINT):
             if transformers.is_unfinished(path := self.path_of(step)):
-                self._set_aside(path, "it was not finished")
+                if self.is_wanted is _any or transformers.is_from_trainer(path):  # a callback may save there too
+                    self._set_aside(path, "it was not finished")
             elif self.is_wanted(path) and not transformers.holds_only_model(path):
                 steps.append(step)
         return steps
