@@ -7,6 +7,8 @@ IMAGE := localhost/elasticjob-operator
 GPU_PACKAGES := build/gpu-packages
 MARKS := not thorough
 WORKERS := 2
+LOOPBACK := tests/loopback
+WITH_CLUSTER := $(addprefix tests/loopback/test_,dealing.py same_training.py held_size.py trainers_alone.py)
 TORCHES := 2.1 2.3 2.4 2.6 2.8 2.14 2.15 2.16
 
 # The environment is installed without bytecode, so each module is compiled once, when it is first used.
@@ -14,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test quick lint test-unit test-loopback test-cluster test-thorough matrix cluster-up cluster-down generate lock
 .PHONY: test-gpu gpu-packages
-.PHONY: dist bench bench-scale soak soak-nccl soak-cluster simulate test-programs test-without-cluster
+.PHONY: dist bench bench-scale soak soak-nccl soak-cluster simulate test-programs first-half second-half
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "%-14s %s\n", $$1, $$2}' Makefile
@@ -22,12 +24,15 @@ help: ## List the targets
 demo: cluster-up ## Train, grow, heal and shrink a job on the test cluster
 	$(CLUSTER)/run examples/gpt/demo.sh
 
-# The cluster's tests run beside the others, since each tier spends much of its time waiting.
+# Two halves of about the same length run side by side, since each spends much of its time waiting.
 test: $(VENV) test-programs ## Lint, types, and every behaviour
-	$(MAKE) --jobs 2 --output-sync --keep-going test-without-cluster test-cluster
+	$(MAKE) --jobs 2 --output-sync --keep-going first-half second-half
 
-test-without-cluster:
-	$(MAKE) --jobs 1 lint test-unit test-loopback
+first-half:
+	$(MAKE) --jobs 1 lint test-unit test-loopback LOOPBACK="tests/loopback $(addprefix --ignore=,$(WITH_CLUSTER))"
+
+second-half:
+	$(MAKE) --jobs 1 test-cluster test-loopback LOOPBACK="$(WITH_CLUSTER)"
 
 quick: $(VENV) ## The tier that takes under a minute
 	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going lint test-unit
@@ -47,7 +52,7 @@ test-programs:
 test-loopback: $(VENV) test-programs ## Real coordinators, torchrun and gloo as processes, with no cluster
 	$(CLUSTER)/model
 	$(CLUSTER)/deepspeed
-	$(PYTEST) --durations 10 -m '$(MARKS)' tests/loopback
+	$(PYTEST) --durations 10 -m '$(MARKS)' $(LOOPBACK)
 
 test-cluster: cluster-up test-programs ## What needs an API server or a kubelet
 	$(CLUSTER)/released-operator

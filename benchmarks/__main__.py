@@ -12,6 +12,7 @@ BENCHMARKS = {
     "torchft": pauses.against_torchft,
     "useful-steps": time_lost.useful_steps,
     "steady-state": library.steady_state,
+    "attached": library.attached,
     "state-size": library.state_size,
     "detection": detection.run,
     "false-removals": detection.false_removals,

@@ -1,12 +1,15 @@
 """What the training library costs: when nothing happens, and when the state is large."""
 
 import re
+import shutil
 import statistics
 import time
 from pathlib import Path
 
 from benchmarks.common import running, spread, table
 from benchmarks.on_loopback import Ours
+from tests.support.cluster import ROOT
+from tests.support.plain_torchrun import under_plain_torchrun
 from tests.support.waiting import wait_for
 
 
@@ -26,6 +29,23 @@ def steady_state(cluster, repeats):
         for name, ms in means.items()
     ]
     table(["Loop", "Step: median (range)", "Against plain"], rows)
+
+
+def attached(cluster, repeats):
+    def with_scripts(run):
+        shutil.copytree(ROOT / "benchmarks/scripts", run.folder, dirs_exist_ok=True)
+
+    rows = []
+    for framework in ("transformers", "lightning"):
+        plain, ours, script = [], [], ["steady_trainer.py", framework]
+        for _ in range(min(repeats, 3)):
+            run = under_plain_torchrun(cluster.checkpoints, 2, *script, before=with_scripts, OMP_NUM_THREADS="1")
+            plain.append(1000 * run.lines("mean", rank=0)[0]["seconds"])
+            with running(Ours(cluster, "attached", "Auto", script)) as job:
+                ours.append(1000 * wait_for(lambda job=job: job.lines("mean", rank=0))[0]["seconds"])
+        cells = [f"{statistics.median(ms):.2f} ms ({min(ms):.2f}-{max(ms):.2f})" for ms in (plain, ours)]
+        rows.append([framework, *cells, f"{statistics.median(ours) / statistics.median(plain):.3f}"])
+    table(["Step: median (range)", "Plain torchrun", "Attached", "Ratio"], rows)
 
 
 def _megabytes(pid, field):

@@ -12,7 +12,7 @@ import threading
 import psutil
 
 from elasticjob.protocol.messages import Intent, PodInfo, Standing
-from elasticjob.protocol.settings import CONTROL_PORT, variable
+from elasticjob.protocol.settings import ATTACH_BY_DEFAULT, CONTROL_PORT, variable
 from tests.support.cluster import ROOT
 from tests.support.job import Script
 from tests.support.loopback import Caller, free_port, running_coordinator
@@ -83,7 +83,7 @@ class Ours(Processes):
     def _start(self, name):
         settings = {"pod": name, "address": "127.0.0.1", "token": "token", "run_id": "loopback", "backend": "Managed"}
         settings |= {"coordinator_host": "127.0.0.1", "grace_seconds": "30", "strategy": self._strategy}
-        settings |= {"checkpoint_dir": str(self.folder / "saves")}
+        settings |= {"checkpoint_dir": str(self.folder / "saves"), "attach": ATTACH_BY_DEFAULT}
         env = {variable(field): value for field, value in settings.items()}
         env["ELASTICJOB_TRAIN_ALONE"] = "1"  # or a group on loopback would be taken for a mistake
         self._run(name, ["torchrun", *self._script], {**env, "PYTHONPATH": str(ROOT / "runtime/elasticjob/boot")})

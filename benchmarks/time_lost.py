@@ -18,8 +18,8 @@ EVENTS = ("Grow", "Kill", "Eviction", "Shrink")
 SYSTEMS = {
     "Plain loop with `run.track`": ("track", {}),
     "The same by hand-over": ("track-hand-over", {"resize": {"strategy": "WarmRestart"}}),
-    "Trainer with `resize.attach`": ("trainer", {"resize": {"attach": {}}}),
-    "Lightning with `resize.attach`": ("lightning", {"resize": {"attach": {}}}),
+    "Trainer with `resize.attach`": ("trainer", {"resize": {"attach": {"globalBatch": 12}}}),
+    "Lightning with `resize.attach`": ("lightning", {"resize": {"attach": {"globalBatch": 12}}}),
     "FSDP2 with `run.track`": ("fsdp", {}),
     "HSDP with `run.track`": ("hsdp", {"nprocPerNode": 2}),
 }

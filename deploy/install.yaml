@@ -707,8 +707,9 @@ spec:
                     description: 'Move a pod that the others keep waiting for to another node. Default: only name it.'
                   tolerate:
                     items:
-                      const: ScheduleChanged
                       type: string
+                      enum:
+                      - ScheduleChanged
                     maxItems: 16
                     type: array
                     description: Reasons that do not hold the job's size. With ScheduleChanged, it resizes even if that changes

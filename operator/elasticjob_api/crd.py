@@ -39,6 +39,8 @@ def _structural(node: Object, definitions: Object, with_defaults: bool) -> Objec
     if "$ref" in node:
         return _structural({**definitions[node.pop("$ref").rpartition("/")[2]], **node}, definitions, with_defaults)
     node.pop("title", None)
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
     if node.get("default") is None or not with_defaults:
         node.pop("default", None)
     if "description" in node:

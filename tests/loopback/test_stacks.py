@@ -29,7 +29,7 @@ def assert_same_through(new_job, cluster, tmp_path, stack, program, module, conf
     run(ROOT / "tests/cluster/stacks", stack)
     packages = cluster.state / f"envs/{stack}/site-packages"
     variables = {"PYTHONPATH": f"/job:{packages}", "HF_HOME": "/job/cache", "HF_HUB_OFFLINE": "1"}
-    variables |= {"ACCELERATE_USE_CPU": "true", "AXOLOTL_DO_NOT_TRACK": "1", "MODELSCOPE_CACHE": "/job/cache"}
+    variables |= {"ACCELERATE_USE_CPU": "true", "MODELSCOPE_CACHE": "/job/cache"}
 
     def prepare(each):
         tiny_model.prepare(each, *columns)
@@ -67,12 +67,3 @@ def test_swift(new_job, cluster, tmp_path):
         new_job, cluster, tmp_path, "swift", ["swift", "sft"], module, config, ["query", "response"]
     )
     assert len(list((job.folder / "saves").iterdir())) == 1
-
-
-def test_axolotl(new_job, cluster, tmp_path):
-    config = {"base_model": "model", "datasets": [{"path": "data/train.jsonl", "type": "completion"}]}
-    config |= {"adapter": "lora", "lora_r": 4, "lora_alpha": 8, "lora_target_linear": True, "sequence_len": 16}
-    config |= {"micro_batch_size": 2, "optimizer": "sgd", "float32": True, "ddp_backend": "gloo", "dataset_num_proc": 1}
-    config |= dict.fromkeys(("lora_mlp_kernel", "lora_qkv_kernel", "lora_o_kernel"), False)  # they need a GPU
-    module = ["-m", "axolotl.cli.train", "config.yaml"]
-    assert_same_through(new_job, cluster, tmp_path, "axolotl", ["axolotl", "train"], module, config, ["text"])

@@ -30,7 +30,7 @@ class Prefetcher:
             if waiting:
                 yield waiting
             waiting = batch
-        yield from filter(None, [waiting])
+        yield waiting
 
 
 dist.init_process_group("gloo")

@@ -1,7 +1,11 @@
-"""Records a Trainer in a program that the tests do not change. They install this file as `sitecustomize`."""
+"""Records a Trainer in a program that the tests do not change. They install this file as `sitecustomize`.
+
+Or they run it, with the program and its arguments.
+"""
 
 import functools
 import importlib.util
+import runpy
 import sys
 import zlib
 
@@ -88,4 +92,9 @@ class AfterTrainer:
         return spec
 
 
-sys.meta_path.insert(0, AfterTrainer)
+if __name__ == "__main__":
+    watch(importlib.import_module("transformers.trainer"))
+    del sys.argv[0]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+else:
+    sys.meta_path.insert(0, AfterTrainer)

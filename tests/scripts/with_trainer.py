@@ -1,5 +1,6 @@
 """Usage: with_trainer.py CASE...   Hugging Face's Trainer, in the ways that people use it. It knows nothing of ours."""
 
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -115,6 +116,13 @@ settings = {
 if "grouped" in CASES:
     is_new = hasattr(transformers.TrainingArguments, "train_sampling_strategy")
     settings |= {"train_sampling_strategy": "group_by_length"} if is_new else {"group_by_length": True}
+if "zero" in CASES:
+    importlib.import_module("deepspeed").ops.__compatible_ops__.clear()  # or it would compile them, for a minute
+    batches = dict.fromkeys(
+        ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"), "auto"
+    )
+    options = {"zero_allow_untested_optimizer": True, "zero_force_ds_cpu_optimizer": False, "gradient_clipping": "auto"}
+    settings |= {"deepspeed": {"zero_optimization": {"stage": 2}, **batches, **options}, "ddp_backend": "gloo"}
 if "long" in CASES:
     settings |= {"num_train_epochs": 5, "load_best_model_at_end": True}
 elif "stream" in CASES or "steps-by-size" in CASES:
@@ -122,7 +130,8 @@ elif "stream" in CASES or "steps-by-size" in CASES:
 arguments = transformers.TrainingArguments(
     str(FOLDER / (POD if "own-folder" in CASES else "saves")),
     learning_rate=0.1,
-    optim="sgd",
+    optim="adamw_torch" if "adam" in CASES else "sgd",
+    adam_epsilon=0.1,  # or Adam would magnify rounding
     warmup_steps=2,
     eval_strategy="steps",
     eval_steps=4,

@@ -15,6 +15,7 @@ _TRAINERS = ("transformers.trainer", "lightning.pytorch.trainer.trainer")
 _PRELOADED = [
     *_TRAINERS,
     "elasticjob.training",
+    "datasets",
     *(f"transformers.models.{name}.modeling_{name}" for name in ("llama", "bert")),
     __name__,
 ]
@@ -37,6 +38,9 @@ def _attach_to_each():
 def _rank(argv, env):
     gc.freeze()  # Trainer collects garbage, which would take most of its time
     os.environ.update(env)
+    if "HF_HOME" in env:  # it was read at the import
+        sys.modules["datasets"].config.HF_DATASETS_CACHE = env["HF_HOME"]
+        sys.modules["datasets"].config.HF_HUB_OFFLINE = sys.modules["huggingface_hub"].constants.HF_HUB_OFFLINE = True
     multiprocessing.set_start_method("fork", force=True)  # for a DataLoader's workers
     folder, sys.argv = os.path.dirname(argv[0]), argv  # noqa: PTH120
     sys.path[:0] = filter(None, [folder, env.get("PYTHONPATH")])

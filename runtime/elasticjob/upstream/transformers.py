@@ -83,6 +83,14 @@ def why_fixed(trainer: Any) -> str:
     sizes += [getattr(model, "_tp_size", 1), getattr(trainer, "get_tp_size", int)(), trainer.args.n_gpu]
     if any((size or 1) > 1 for size in sizes):
         return "Several devices share each batch, as in tensor or context parallelism"
+    if trainer.is_deepspeed_enabled:
+        own = accelerator.state.deepspeed_plugin.deepspeed_config.get("optimizer", {}).get("type")
+        inner = trainer.optimizer
+        while hasattr(inner, "optimizer"):  # once it has trained, accelerate and DeepSpeed have wrapped it
+            inner = inner.optimizer
+        name = own or (trainer.args.optim.value if inner is None else type(inner).__name__)
+        if "adam" not in name.lower() or "bit" in name:
+            return f"DeepSpeed converts only Adam's state to another number of ranks, and the optimizer is {name}"
     if accelerator.split_batches or not accelerator.even_batches:
         return (
             "accelerate divides the batches in an unusual way. Leave split_batches and even_batches at their defaults"
@@ -182,11 +190,8 @@ def hooked(
         for name, hook in events.items():
             stack.enter_context(around_calls(trainer.callback_handler, name, on_event(hook)))
         stack.enter_context(around_calls(trainer, "_get_output_dir", lambda *args, **named: folder))
-        for name, wrapper in {
-            **methods,
-            "_maybe_log_save_evaluate": on_tail,
-            "_load_rng_state": load_generators,
-        }.items():
+        own: dict[str, Callable[..., Any]] = {"_maybe_log_save_evaluate": on_tail, "_load_rng_state": load_generators}
+        for name, wrapper in {**methods, **own}.items():
             stack.enter_context(around_calls(trainer, name, wrapper))
         stack.callback(vars(trainer.args).update, {name: getattr(trainer.args, name) for name in _SETTINGS})
         stack.callback(setattr, trainer, "_train_batch_size", trainer._train_batch_size)

@@ -32,6 +32,8 @@ def tokens(trainer: Any) -> int:
 def set_tokens(trainer: Any, count: int) -> None:
     if _TOKENS in vars(trainer):
         setattr(trainer, _TOKENS, count)
+        if "num_tokens" in (logged := getattr(trainer, "_metrics", {}).get("train", {})):
+            logged["num_tokens"] = [count]
 
 
 def count_tokens(batch: Any) -> int:

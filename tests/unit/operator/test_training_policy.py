@@ -187,3 +187,12 @@ def test_a_slow_pod_is_replaced_only_on_request(replaces):
     job = on_nodes("a", "b", failurePolicy={"replaceSlowPods": replaces})
     plan = job.again(slow_rank=SlowRank(1, "demo-worker-1", 23))
     assert [pod.index for pod in plan.delete] == [1] * replaces
+
+
+def test_a_rate_that_the_script_scales_by_its_size_is_not_taken_for_one_that_the_user_has_changed():
+    passes = Passes([0, 1], replicas=2)
+    passes.again(schedule=Schedule(learning_rate=0.2, world_size=2))
+    passes.again(schedule=Schedule(learning_rate=0.3, loaded_rate=0.2, world_size=3))
+    assert not passes.status.warnings
+    passes.again(schedule=Schedule(learning_rate=0.1, loaded_rate=0.2, world_size=3))
+    assert [each.reason for each in passes.status.warnings] == ["LearningRateIgnored"]

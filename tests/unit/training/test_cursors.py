@@ -78,6 +78,28 @@ def test_a_shuffled_loader_keeps_its_order_and_loads_nothing_twice():
     assert sorted(itertools.chain(*batches)) == list(range(SAMPLES))
 
 
+@pytest.mark.parametrize("done", range(5))
+def test_a_prefetcher_goes_on_after_the_item_that_it_has_given_out(done):
+    class Prefetcher:
+        def __init__(self):
+            self.loader = DataLoader(range(4), sampler=DistributedSampler(range(4), 1, 0, shuffle=False))
+
+        def __len__(self):
+            return 4
+
+        def __iter__(self):
+            batches = iter(self.loader)
+            waiting = next(batches)
+            for batch in batches:
+                yield waiting
+                waiting = batch
+            yield waiting
+
+    reader, cursor = Reader(ProcessGroup(), print, True), cursor_for(Prefetcher())
+    first = list(itertools.islice(cursor.open(None, reader), done))
+    assert list(map(int, [*first, *cursor_for(Prefetcher()).open(cursor.position(), reader)])) == [0, 1, 2, 3]
+
+
 def test_something_opaque_says_why_it_cannot_be_resized():
     cursor = cursor_for(enumerate("abc"))
     assert "cannot look inside this enumerate" in cursor.why_fixed

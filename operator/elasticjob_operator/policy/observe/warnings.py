@@ -48,5 +48,7 @@ def _resize_harm(old: SeenSchedule | None, new: Schedule | None) -> Note | None:
 def _ignored_rate(old: SeenSchedule | None, new: Schedule | None) -> Note | None:
     if not (old and new and new.loaded_rate and differ(float(old.learning_rate), new.learning_rate)):
         return None
+    if differ(old.world_size, new.world_size, 0):  # the script scales its rate, and the checkpoint keeps the schedule
+        return None
     asked = f"The script now asks for a learning rate of {new.learning_rate:g}"
     return Note(Reason.LEARNING_RATE_IGNORED, f"{asked}, but its checkpoint has replaced that with {new.loaded_rate:g}")

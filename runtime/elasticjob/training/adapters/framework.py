@@ -29,7 +29,7 @@ from elasticjob.upstream.support import Unsupported
 _PASSING_ON = (
     *("torch.distributed.distributed_c10d", "torch.distributed.c10d_logger", "torch.distributed.nn", "torch.autograd"),
     *("torch.utils", "torch._", "accelerate", "contextlib", "lightning_utilities", "elasticjob.upstream.patches"),
-    *("lightning.fabric.utilities", "lightning_fabric.utilities"),
+    *("lightning.fabric.utilities", "lightning_fabric.utilities", "typing_extensions", "warnings"),
     *(f"{package}.{part}" for package in ("lightning.pytorch", "pytorch_lightning") for part in ("strat", "core.mod")),
 )
 _HARMLESS = (

@@ -113,6 +113,7 @@ class TrainerAdapter(FrameworkAdapter):
         self._generation_batch = trl.generation_batch(trainer, self.layout.ranks, self._saved_generation_batch())
         if why_fixed:
             self.leave_undealt(own, why_fixed)
+            self.check_size()  # before Trainer loads a state that may not suit this size
         elif self._generation_batch:
             self._is_dealt = False
             self._share_generation()

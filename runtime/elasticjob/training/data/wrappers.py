@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import itertools
 from collections.abc import Iterator, Sized
 from typing import Any
 
@@ -68,7 +69,12 @@ class WrapperCursor(Cursor):
         items = inner.open(position, reader)
         self._position, self._done = inner.position(), inner.taken()
         self.is_even, self.why_fixed = inner.is_even, inner.why_fixed
-        return self._given_out(_Rest(vars(self._wrapper)[self._name], self._read(items)))
+        items = self._read(items)
+        if position:  # a prefetcher may fail on a loader that has nothing left
+            if not (first := list(itertools.islice(items, 1))):
+                return iter(())
+            items = itertools.chain(first, items)
+        return self._given_out(_Rest(vars(self._wrapper)[self._name], items))
 
     def _read(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
