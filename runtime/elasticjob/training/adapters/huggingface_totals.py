@@ -15,14 +15,15 @@ class Totals:
     def __init__(self, trainer: Any, session: Session, saved: Tree) -> None:
         self._trainer, self._session = trainer, session
         self.began: float = saved.get("began", time.time())
-        self.carried: float = saved.get("loss", 0.0)  # of earlier rounds, and not yet in Trainer's own sum
+        self._sums: Any = saved.get("sums", [0.0, 0.0])  # the ranks' mean loss and operations, since the last log line
+        self.carried: float = self._sums[0] * saved.get("has_loss", False)  # not yet in Trainer's own sum
         self.last: list[Any] = saved.get("last", [None, None])  # the gradient's norm and the rate of the last step
         self._own = transformers.zero_loss(trainer) + self.carried
-        self._of_all: Any = [self.carried, saved.get("flos", 0.0)]  # the ranks' mean loss, and their operations
         if saved:
             transformers.restore_totals(trainer, saved["trainer"])
             trl.set_tokens(trainer, saved["tokens"])
-            trainer.current_flos = saved["flos"] / session.group.world_size
+            trainer.current_flos = float(self._sums[1] * saved["has_flos"] * saved["ranks"] / session.group.world_size)
+        self._ranks: int = saved.get("ranks", 1)
 
     def add(self, loss: torch.Tensor) -> torch.Tensor:
         """Returns what Trainer should add to its sum."""
@@ -33,19 +34,14 @@ class Totals:
     def share(self) -> None:
         """Before each update, since any rank may be lost after it."""
         group = self._session.group
-        loss = self._own.double() / group.world_size
-        self._of_all = torch.stack([loss, torch.full_like(loss, self._trainer.current_flos)])
-        group.all_reduce(self._of_all)
+        self._sums, self._ranks = group.begin_mean(float(self._own), self._trainer.current_flos), group.world_size
 
     def state(self, is_saving: bool) -> Tree:
         """A save adds the operations to Trainer's own state."""
-        trainer, (loss, flos) = self._trainer, self._of_all
-        if transformers.has_logged_this_step(trainer):
-            self._own, self.carried, loss = transformers.zero_loss(trainer), 0.0, 0.0
-        own = {
-            "began": self.began,
-            "loss": loss,
-            "flos": flos if trainer.current_flos and not is_saving else 0.0,
-            "last": self.last,
-        }
-        return {**own, "trainer": transformers.totals(trainer), "tokens": trl.tokens(trainer)}
+        trainer = self._trainer
+        if has_logged := transformers.has_logged_this_step(trainer):
+            self._own, self.carried = transformers.zero_loss(trainer), 0.0
+        sums = {"sums": self._sums, "ranks": self._ranks, "has_loss": not has_logged}
+        sums["has_flos"] = bool(trainer.current_flos) and not is_saving
+        own = {"began": self.began, "last": self.last, "tokens": trl.tokens(trainer)}
+        return {**sums, **own, "trainer": transformers.totals(trainer)}

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import datetime
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,12 +16,35 @@ import torch.distributed as dist
 from elasticjob.training import gpu
 from elasticjob.upstream import pytorch
 
+_MEAN_SECONDS = 1.0
 _TIMEOUT = datetime.timedelta(days=1)  # ranks wait here for a tail, for which the script has set its own timeout
 NCCL_FAILED = "NCCL communicator was aborted, or is about to be, after an error or a timeout"
 
 
 class GroupBroke(RuntimeError):
     """A collective failed, or the round ended during it."""
+
+
+class Mean:
+    """Of some numbers over all ranks. No step waits for it, and it is read only when a state is stored."""
+
+    def __init__(self, own: list[float], means: torch.Tensor, work: Any) -> None:
+        self._own, self._means, self._work = own, means, work
+
+    def __deepcopy__(self, memo: object) -> Mean:
+        return self
+
+    def tolist(self) -> list[float]:
+        """This rank's own numbers, if a peer was lost before it had sent its own."""
+        deadline = time.monotonic() + _MEAN_SECONDS
+        while self._work and not self._work.is_completed():
+            if time.monotonic() > deadline:
+                return self._own
+            time.sleep(0.001)
+        try:
+            return self._means.tolist() if not self._work or self._work.wait() else self._own
+        except RuntimeError:
+            return self._own
 
 
 class ProcessGroup:
@@ -95,6 +119,11 @@ class ProcessGroup:
             return sums.tolist()
 
         return result
+
+    def begin_mean(self, *numbers: float) -> Mean:
+        means = torch.tensor(numbers, dtype=torch.float64, device="cpu") / self.world_size
+        with self._communicating():
+            return Mean(list(numbers), means, self._gloo.allreduce([means]) if self.world_size > 1 else None)
 
     def gather_bytes(self, data: bytes) -> list[bytes]:
         """Each rank's data, which must not be empty, on every rank."""
