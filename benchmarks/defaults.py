@@ -1,4 +1,4 @@
-"""The pauses of a job whose manifest has no `resize` block, for three unchanged scripts."""
+"""The pauses of three unchanged scripts that restart in each round. `time-lost` measures an attached Trainer."""
 
 import shutil
 import statistics
@@ -24,6 +24,7 @@ done; true
 
 def _job(cluster, script, resize):
     container = {"command": ["torchrun", *["/job/timed.py"] * (script is not _DDP), *script]}  # that one logs its steps
+    resize = {**resize, "attach": {"enabled": False}}
     settings = {"minReplicas": 2, "checkpointDir": "/job/saves", "failurePolicy": FORGIVING, "resize": resize}
     job = Job(cluster, "defaults", container=container, **settings)
     shutil.copy(ROOT / "benchmarks/scripts/plain_trainer.py", job.folder)
@@ -61,7 +62,7 @@ def _compare(cluster, title, script, systems, repeats):
 
 
 def run(cluster, repeats, chosen=("ddp", "gpt", "trainer")):
-    systems, memory = {DEFAULT: None, RESTART: {"strategy": "Restart"}}, []
+    systems, memory = {DEFAULT: {}, RESTART: {"strategy": "Restart"}}, []
     if "ddp" in chosen:
         memory.append(_compare(cluster, "The plain DDP script", _DDP, systems, repeats))
     if "gpt" in chosen:
