@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -26,7 +26,7 @@ _AGENT_FIELDS = ("_worker_group", "_pcontext", "_remaining_restarts")
 _AGENT_PARTS = [
     *(f"agent.server.local_elastic_agent:LocalElasticAgent.{name}" for name in [*_AGENT_METHODS, *_AGENT_FIELDS]),
     "agent.server.api:Worker",
-    *(f"multiprocessing.api:SubprocessHandler.{name}" for name in ("_popen", "_stdout", "_stderr")),
+    *(f"multiprocessing.api:SubprocessHandler.{name}" for name in ("_popen", "_stdout", "_stderr", "close")),
     "multiprocessing.api:_terminate_process_handler",
     "rendezvous:rendezvous_handler_registry._registry",
 ]
@@ -140,6 +140,18 @@ def install_handler(handler: Any, run: Callable[[TorchAgent], None], on_signal: 
     processes._terminate_process_handler = on_signal  # type: ignore[assignment]
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
+    allow_reaping_in_threads()
+
+
+def allow_reaping_in_threads() -> None:
+    """Torch signals a process that it has just seen alive. By then, a thread of ours may have reaped it."""
+    from torch.distributed.elastic.multiprocessing import api as processes
+
+    def close(stock_close: Any, *args: Any, **kwargs: Any) -> None:
+        with suppress(ProcessLookupError):
+            stock_close(*args, **kwargs)
+
+    around_each_call(vars(processes)["SubprocessHandler"], "close", close)
 
 
 class TorchAgent:
