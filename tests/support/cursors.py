@@ -20,12 +20,13 @@ class AlikeRanks(ProcessGroup):
 def one_epoch(make, seed):
     """Through rounds of random sizes and lengths. Returns how often each sample counted, and the warnings."""
     rng, link, position, used = random.Random(seed), AgentLink(None), None, collections.Counter()
+    world = 0
     while True:
-        world, steps = rng.randint(1, 4), rng.randint(1, 3)
+        before, world, steps = world, rng.randint(1, 4), rng.randint(1, 3)
         for rank in range(world):
             cursor, taken = cursor_for(make(rank, world)), 0
             for batch in itertools.islice(
-                cursor.open(position, Reader(AlikeRanks(rank, world), link.warn_once, False)), steps
+                cursor.open(position, Reader(AlikeRanks(rank, world), link.warn_once, world == before)), steps
             ):
                 taken += 1
                 used.update((batch["n"] if isinstance(batch, dict) else batch).tolist() * bool(cursor.weight))

@@ -47,7 +47,7 @@ def is_loader(loader: object) -> bool:
 
 
 def why_loader_is_unsupported(loader: object) -> str:
-    return LIBRARY.why_not(["iteration", "total_batch_size", "synchronized_generator"], loader)
+    return LIBRARY.why_not(["iteration", "total_batch_size", "synchronized_generator", "rng_types"], loader)
 
 
 def is_dispatcher(loader: object) -> bool:
@@ -180,14 +180,26 @@ def batches_per_turn(loader: Any) -> int:
     return 1 if getattr(shard, "split_batches", True) else int(shard.num_processes)
 
 
+def sampler_of(loader: Any) -> Any:
+    batches = loader.batch_sampler
+    return getattr(batches.batch_sampler if is_shard(batches) else batches, "sampler", None)
+
+
+def synchronize_generators(loader: Any) -> None:
+    """As the start of each epoch does."""
+    if loader.rng_types:
+        sys.modules["accelerate.utils"].synchronize_rng_states(loader.rng_types, loader.synchronized_generator)
+
+
 @contextlib.contextmanager
-def with_inner_batches(loader: Any, change: Callable[[Any], Any]) -> Iterator[None]:
-    """An iterator that begins meanwhile goes through `change` of the batches that the ranks take in turn."""
+def skipping(loader: Any, done: int, skip: Callable[[Any, int], Any]) -> Iterator[None]:
+    """An iterator that begins meanwhile leaves out `done` of the batches that the ranks take in turn."""
     base, shard, epoch = loader.base_dataloader, copy.copy(loader.batch_sampler), loader.iteration
-    if hasattr(shard, "num_processes"):
-        shard.batch_sampler = change(shard.batch_sampler)
+    whole_turns, extra = divmod(done, batches_per_turn(loader))
+    if extra:
+        shard.batch_sampler = skip(shard.batch_sampler, done)
     else:
-        shard = change(shard)
+        shard = skip(shard, whole_turns)  # so that it still fills its last turn from the epoch's first
     loader.base_dataloader = pytorch.with_batches(base, shard)
     try:
         yield

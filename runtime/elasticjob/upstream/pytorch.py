@@ -437,6 +437,19 @@ def scaler_after_update(state: dict[str, Any]) -> dict[str, Any]:
     return {**state, "_growth_tracker": 0, "scale": state["scale"] * state["growth_factor"]}
 
 
+def own_state(loader: Any, sampler: object, global_state: Any) -> Any:
+    """With this state, a sampler's own generator gives the order that it would have drawn from the global one."""
+    import torch
+
+    generator = torch.Generator().set_state(global_state.clone())
+    seed = torch.empty((), dtype=torch.int64)
+    if loader.generator is None:
+        seed.random_(generator=generator)  # the loader first draws one for its workers
+    if isinstance(sampler, torch.utils.data.RandomSampler):
+        generator.manual_seed(int(seed.random_(generator=generator)))
+    return generator.get_state()
+
+
 def with_batches(loader: Any, batches: object, is_lasting: bool = False) -> Any:
     """A copy of a DataLoader that loads those batches of indices. A DataLoader refuses to have that changed."""
     other = copy.copy(loader)

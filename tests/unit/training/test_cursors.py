@@ -4,13 +4,13 @@ import itertools
 
 import pytest
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SubsetRandomSampler
 
 from elasticjob.training.agent_link import AgentLink
 from elasticjob.training.data import cursor_for
 from elasticjob.training.data.cursor import Reader
 from elasticjob.training.group.process_group import ProcessGroup
-from tests.support.cursors import SAMPLES, one_epoch
+from tests.support.cursors import SAMPLES, AlikeRanks, one_epoch
 
 
 class Counting(IterableDataset):
@@ -44,6 +44,53 @@ def test_a_distributed_sampler_repeats_samples_only_to_fill_its_last_batch(seed)
     assert sorted(used) == list(range(SAMPLES))
     assert used.total() < SAMPLES + 4
     assert {note.reason for note in link.state.notes} == {"GlobalBatchChanged"}
+
+
+def distributed(rank, world):
+    return DataLoader(range(SAMPLES), 3, sampler=DistributedSampler(range(SAMPLES), world, rank))
+
+
+def prepared(rank, world, **order):
+    from accelerate.data_loader import prepare_data_loader
+
+    return prepare_data_loader(DataLoader(range(SAMPLES), 3, **(order or {"shuffle": True})), None, world, rank)
+
+
+@pytest.mark.parametrize("world", [1, 2, 3, 4])
+@pytest.mark.parametrize("make", [distributed, prepared])
+def test_at_the_same_size_the_last_batch_is_filled_as_without_a_restart(make, world):
+    for rank in range(world):
+        reader = Reader(AlikeRanks(rank, world), print, True)
+        torch.manual_seed(0)
+        expected = [batch.tolist() for batch in make(rank, world)]
+        for stop in (1, 3, len(expected)):
+            torch.manual_seed(0)
+            cursor = cursor_for(make(rank, world))
+            batches = list(itertools.islice(cursor.open(None, reader), stop))
+            batches += cursor_for(make(rank, world)).open(cursor.position(), reader)
+            assert [batch.tolist() for batch in batches] == expected
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "order",
+    [
+        dict,
+        lambda: {"sampler": SubsetRandomSampler(range(SAMPLES))},
+        lambda: {"shuffle": True, "generator": torch.Generator().manual_seed(int(torch.randint(10**9, ())))},
+    ],
+    ids=["shuffled", "subset", "own-generator"],
+)
+def test_an_unseeded_loader_of_accelerate_keeps_its_order_at_any_size(order, seed):
+    def make(rank, world):
+        rounds.extend([] if rank else [world])
+        torch.manual_seed(len(rounds))  # the ranks of a round agree, as accelerate makes them do
+        return prepared(rank, world, **order())
+
+    rounds = []
+    used, _ = one_epoch(make, seed)
+    assert sorted(used) == list(range(SAMPLES))
+    assert used.total() < SAMPLES + 4 * 3
 
 
 @pytest.mark.parametrize("seed", range(5))

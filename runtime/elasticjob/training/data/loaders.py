@@ -19,10 +19,10 @@ _END = object()
 
 
 def share_of_rest(order: Sequence[int], done: int, rank: int, world_size: int, drop_last: bool) -> list[int]:
-    """Divides the samples that are left, as a DistributedSampler divides a whole epoch."""
+    """Divides the samples that are left, and fills up with the epoch's first, as a DistributedSampler does."""
     rest = order[done:]
     each = len(rest) // world_size if drop_last else -(-len(rest) // world_size)
-    return list(itertools.islice(itertools.cycle(rest), rank, each * world_size, world_size))
+    return list(itertools.islice(itertools.chain(rest, itertools.cycle(order)), rank, each * world_size, world_size))
 
 
 def begun(items: Iterable[Any]) -> Iterator[Any]:
@@ -52,11 +52,8 @@ class LoaderCursor(Cursor):
         self._batch = self._global_batch()
         report_global_batch(position, self._batch, reader)
         self._check(reader)
-        generators = self._generators()
-        if position and reader.is_exact:
-            for generator, state in zip(generators, position["generators"]):
-                generator.set_state(state.clone())
-        self._first_states = [generator.get_state() for generator in generators]
+        self._set_generators(position["generators"] if position else [], reader)
+        self._first_states = [generator.get_state() for generator in self._generators()]
         self._done = position["done"] if position else 0
         return self._counted(self._rest(reader) if self._done else self._loader)
 
@@ -75,6 +72,11 @@ class LoaderCursor(Cursor):
         owners = self._loader, self._loader.sampler
         found = [getattr(owner, name, None) for owner in owners for name in ("generator", "synchronized_generator")]
         return [torch.default_generator, *dict.fromkeys(filter(None, found))]
+
+    def _set_generators(self, states: list[torch.Tensor], reader: Reader) -> None:
+        if reader.is_exact:
+            for generator, state in zip(self._generators(), states):
+                generator.set_state(state.clone())
 
     def _rest(self, reader: Reader) -> Iterable[Any]:
         return begun(pytorch.with_batches(self._loader, _Skipping(self._loader.batch_sampler, self._done)))
@@ -145,9 +147,18 @@ class AccelerateCursor(LoaderCursor):
         return int(self._loader.total_batch_size)
 
     def _generators(self) -> list[torch.Generator]:
-        """accelerate gives the sampler a generator of its own only if there are several ranks."""
-        own = self._loader.synchronized_generator
-        return [torch.default_generator, *([own] if own else [])]
+        own = getattr(accelerate.sampler_of(self._loader), "generator", None)
+        return [torch.default_generator, *([own] if isinstance(own, torch.Generator) else [])]
+
+    def _set_generators(self, states: list[torch.Tensor], reader: Reader) -> None:
+        """All ranks share the sampler's own generator. accelerate gives it one only if there are several ranks."""
+        super()._set_generators(states[:1], reader)
+        sampler = accelerate.sampler_of(self._loader)
+        if states[1:] and getattr(sampler, "generator", True) is None:
+            sampler.generator = torch.Generator()
+        for own in self._generators()[1:] if states else []:
+            own.set_state(states[1].clone() if states[1:] else pytorch.own_state(self._loader, sampler, states[0]))
+        accelerate.synchronize_generators(self._loader)  # so that any rank's position holds the order
 
     def taken(self) -> int:
         return self._done // accelerate.batches_per_turn(self._loader)
@@ -159,7 +170,7 @@ class AccelerateCursor(LoaderCursor):
             yield item
 
     def _rest(self, reader: Reader) -> Iterable[Any]:
-        with accelerate.with_inner_batches(self._loader, lambda batches: _Skipping(batches, self._done)):
+        with accelerate.skipping(self._loader, self._done, _Skipping):
             return begun(self._loader)
 
 
