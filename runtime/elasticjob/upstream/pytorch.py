@@ -437,14 +437,19 @@ def scaler_after_update(state: dict[str, Any]) -> dict[str, Any]:
     return {**state, "_growth_tracker": 0, "scale": state["scale"] * state["growth_factor"]}
 
 
-def own_state(loader: Any, sampler: object, global_state: Any) -> Any:
+def draws_worker_seed(loader: Any) -> bool:
+    """Whether its next epoch draws one before the sampler draws. Persistent workers keep their first."""
+    return not (loader.persistent_workers and loader.num_workers and loader._iterator)
+
+
+def own_state(sampler: object, global_state: Any, after_worker_seed: bool) -> Any:
     """With this state, a sampler's own generator gives the order that it would have drawn from the global one."""
     import torch
 
     generator = torch.Generator().set_state(global_state.clone())
     seed = torch.empty((), dtype=torch.int64)
-    if loader.generator is None:
-        seed.random_(generator=generator)  # the loader first draws one for its workers
+    if after_worker_seed:
+        seed.random_(generator=generator)
     if isinstance(sampler, torch.utils.data.RandomSampler):
         generator.manual_seed(int(seed.random_(generator=generator)))
     return generator.get_state()

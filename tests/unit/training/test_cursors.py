@@ -110,6 +110,21 @@ def test_a_range_goes_on_wherever_the_script_begins_it():
     assert next(cursor_for(itertools.count()).open(cursor.position(), reader)) == 8
 
 
+@pytest.mark.parametrize("prepare", [False, True])
+def test_a_later_epoch_of_persistent_workers_keeps_its_order(prepare):
+    def make():
+        settings = {"shuffle": True, "num_workers": 1, "persistent_workers": True}
+        return prepared(0, 1, **settings) if prepare else DataLoader(range(SAMPLES), 3, **settings)
+
+    reader, loader = Reader(ProcessGroup(), print, True), make()
+    list(loader)
+    cursor = cursor_for(loader)
+    batches = cursor.open(None, reader)
+    next(batches)
+    position, expected = cursor.position(), [batch.tolist() for batch in batches]
+    assert [batch.tolist() for batch in cursor_for(make()).open(position, reader)] == expected
+
+
 def test_a_shuffled_loader_keeps_its_order_and_loads_nothing_twice():
     loaded = []
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -46,19 +46,28 @@ class LoaderCursor(Cursor):
         self._loader = loader
         self._first_states: list[torch.Tensor] = []
         self._batch = self._world_size = 0
+        self._drew_seed = True  # between those states and the order, for the loader's workers
 
     def open(self, position: Position | None, reader: Reader) -> Iterator[Any]:
         self._world_size = reader.group.world_size
         self._batch = self._global_batch()
         report_global_batch(position, self._batch, reader)
         self._check(reader)
+        self._done = position["done"] if position else 0
+        self._drew_seed = pytorch.draws_worker_seed(self._loader)
+        if position and self._done:
+            self._drew_seed = position.get("drew_seed", True)
         self._set_generators(position["generators"] if position else [], reader)
         self._first_states = [generator.get_state() for generator in self._generators()]
-        self._done = position["done"] if position else 0
         return self._counted(self._rest(reader) if self._done else self._loader)
 
     def position(self) -> Position:
-        return {"done": self._done, "generators": self._first_states, "batch": self._batch}
+        return {
+            "done": self._done,
+            "generators": self._first_states,
+            "batch": self._batch,
+            "drew_seed": self._drew_seed,
+        }
 
     def _check(self, reader: Reader) -> None:
         kind = type(self._loader.sampler if self._loader.batch_size else self._loader.batch_sampler).__name__
@@ -79,14 +88,22 @@ class LoaderCursor(Cursor):
                 generator.set_state(state.clone())
 
     def _rest(self, reader: Reader) -> Iterable[Any]:
-        return begun(pytorch.with_batches(self._loader, _Skipping(self._loader.batch_sampler, self._done)))
+        return begun(pytorch.with_batches(self._loader, self._skipping(self._loader.batch_sampler, self._done)))
+
+    def _skipping(self, batches: Any, done: int) -> _Skipping:
+        def undo_seed() -> None:
+            for generator, state in zip(self._generators(), [] if self._drew_seed else self._first_states):
+                generator.set_state(state.clone())
+
+        return _Skipping(batches, done, undo_seed)
 
 
 class _Skipping:
-    def __init__(self, batches: Any, done: int) -> None:
-        self._batches, self._done = batches, done
+    def __init__(self, batches: Any, done: int, before_order: Callable[[], None]) -> None:
+        self._batches, self._done, self._before_order = batches, done, before_order
 
     def __iter__(self) -> Iterator[Any]:
+        self._before_order()
         yield from itertools.islice(self._batches, self._done, None)
 
     def __len__(self) -> int:
@@ -156,8 +173,9 @@ class AccelerateCursor(LoaderCursor):
         sampler = accelerate.sampler_of(self._loader)
         if states[1:] and getattr(sampler, "generator", True) is None:
             sampler.generator = torch.Generator()
+        after_seed = self._drew_seed and self._loader.generator is None
         for own in self._generators()[1:] if states else []:
-            own.set_state(states[1].clone() if states[1:] else pytorch.own_state(self._loader, sampler, states[0]))
+            own.set_state(states[1].clone() if states[1:] else pytorch.own_state(sampler, states[0], after_seed))
         accelerate.synchronize_generators(self._loader)  # so that any rank's position holds the order
 
     def taken(self) -> int:
@@ -170,7 +188,7 @@ class AccelerateCursor(LoaderCursor):
             yield item
 
     def _rest(self, reader: Reader) -> Iterable[Any]:
-        with accelerate.skipping(self._loader, self._done, _Skipping):
+        with accelerate.skipping(self._loader, self._done, self._skipping):
             return begun(self._loader)
 
 
