@@ -38,7 +38,10 @@ _NAMES = (
     ),
     *("accelerator.gradient_state._add_dataloader", "accelerator.gradient_state._set_sync_gradients"),
 )
-EVENTS = ("on_train_begin", "on_epoch_begin", "on_step_begin", "on_pre_optimizer_step", "on_step_end", "on_epoch_end")
+EVENTS = (
+    *("on_train_begin", "on_epoch_begin", "on_step_begin", "on_substep_end"),
+    *("on_pre_optimizer_step", "on_step_end", "on_epoch_end"),
+)
 _LOOP = ("_inner_training_loop", "_run_epoch")
 _TOTALS = ("_total_loss_scalar", "_globalstep_last_logged", "_initial_global_step")
 _SETTINGS = ("eval_on_start", "ignore_data_skip", "gradient_accumulation_steps", "per_device_train_batch_size")

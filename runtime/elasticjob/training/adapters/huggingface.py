@@ -275,6 +275,11 @@ class TrainerAdapter(FrameworkAdapter):
         self._has_ended_epoch = False
         tell()
 
+    def _on_substep_end(self, tell: Callable[[], Any]) -> None:
+        if self._step and self._step.has_run():  # the last batches of a stream may get no update of their own
+            self._step.correct_totals()
+        tell()
+
     def _on_pre_optimizer_step(self, tell: Callable[[], Any]) -> None:
         if self._step:
             self._step.correct_totals()

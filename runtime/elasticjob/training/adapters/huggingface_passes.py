@@ -57,6 +57,9 @@ class Step:
                 total = total + training_step(model, batch, labels_of_piece) * factor
         return total
 
+    def has_run(self) -> bool:
+        return not self._calls
+
     def correct_totals(self) -> None:
         """Trainer has counted the batches that it saw, and TRL has counted the fillers too."""
         self._trainer.state.num_input_tokens_seen, self._trainer.current_flos = self._tokens, self._flos
