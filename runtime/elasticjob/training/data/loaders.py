@@ -18,10 +18,21 @@ from elasticjob.upstream import accelerate, pytorch
 _END = object()
 
 
+def share_size(samples: int, world_size: int, drop_last: bool) -> int:
+    return samples // world_size if drop_last else -(-samples // world_size)
+
+
+def undivided_order(sampler: Any) -> list[int]:
+    """Of a DistributedSampler's present epoch, before the ranks take their shares."""
+    whole, size = copy.copy(sampler), len(sampler.dataset)
+    vars(whole).update(rank=0, num_replicas=1, num_samples=size, total_size=size)
+    return list(whole)
+
+
 def share_of_rest(order: Sequence[int], done: int, rank: int, world_size: int, drop_last: bool) -> list[int]:
     """Divides the samples that are left, and fills up with the epoch's first, as a DistributedSampler does."""
     rest = order[done:]
-    each = len(rest) // world_size if drop_last else -(-len(rest) // world_size)
+    each = share_size(len(rest), world_size, drop_last)
     return list(itertools.islice(itertools.chain(rest, itertools.cycle(order)), rank, each * world_size, world_size))
 
 
@@ -124,7 +135,7 @@ class DistributedCursor(LoaderCursor):
 
     def taken(self) -> int:
         loader, sampler = self._loader, self._loader.sampler
-        left = len(share_of_rest(range(len(sampler.dataset)), self._done, 0, sampler.num_replicas, sampler.drop_last))
+        left = share_size(max(0, len(sampler.dataset) - self._done), sampler.num_replicas, sampler.drop_last)
         return len(loader) - len(BatchSampler(range(left), loader.batch_size, loader.drop_last)) if self._done else 0
 
     def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
@@ -133,10 +144,8 @@ class DistributedCursor(LoaderCursor):
             yield item
 
     def _rest(self, reader: Reader) -> Iterable[Any]:
-        loader, sampler, whole = self._loader, self._loader.sampler, copy.copy(self._loader.sampler)
-        whole.rank, whole.num_replicas = 0, 1
-        whole.num_samples = whole.total_size = len(sampler.dataset)
-        own = share_of_rest(list(whole), self._done, sampler.rank, sampler.num_replicas, sampler.drop_last)
+        loader, sampler = self._loader, self._loader.sampler
+        own = share_of_rest(undivided_order(sampler), self._done, sampler.rank, sampler.num_replicas, sampler.drop_last)
         return begun(pytorch.with_batches(loader, BatchSampler(own, loader.batch_size, loader.drop_last)))
 
 

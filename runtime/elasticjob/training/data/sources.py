@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset, SequentialSampler
 
 from elasticjob.training.data.dealing import Layout
-from elasticjob.training.data.loaders import share_of_rest
+from elasticjob.training.data.loaders import share_of_rest, share_size, undivided_order
 from elasticjob.upstream import accelerate, lightning, pytorch, swift
 
 Turns = Callable[[], Iterator[list[Any]]]
@@ -123,14 +123,11 @@ def _of_distributed_sampler(loader: Any, layout: Layout, rank: int, world_size: 
         return other
 
     def turns() -> Iterator[list[Any]]:
-        whole = copy.copy(sampler) if is_divided else sampler
-        if is_divided:
-            vars(whole).update(rank=0, num_replicas=1, num_samples=size, total_size=size)
-        order = list(whole)
+        order = undivided_order(sampler) if is_divided else list(sampler)
         shares = (share_of_rest(order, 0, each, layout.ranks, drop_last) for each in range(layout.ranks))
         return map(list, zip(*map(batches, shares)))
 
-    each = size // layout.ranks if drop_last else -(-size // layout.ranks)
+    each = share_size(size, layout.ranks, drop_last)
     is_own = layout.ranks == world_size and batch_size_of(loader) == layout.batch
     length = len(own) if is_own else len(batches(range(each)))
     return Source(own, own, turns, length, "", type(own) is BatchSampler, _is_eager(own))
