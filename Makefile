@@ -25,8 +25,9 @@ demo: cluster-up ## Train, grow, heal and shrink a job on the test cluster
 	$(CLUSTER)/run examples/gpt/demo.sh
 
 # Two halves of about the same length run side by side, since each spends much of its time waiting.
+# --jobs has no number: with one, make opens a pipe that the cluster's daemons inherit, and waits for them at its end.
 test: $(VENV) test-programs ## Lint, types, and every behaviour
-	$(MAKE) --jobs 2 --output-sync --keep-going first-half second-half
+	$(MAKE) --jobs --output-sync --keep-going first-half second-half
 
 first-half:
 	$(MAKE) --jobs 1 lint test-unit test-loopback LOOPBACK="tests/loopback $(addprefix --ignore=,$(WITH_CLUSTER))"
