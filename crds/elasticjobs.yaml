@@ -903,6 +903,9 @@ spec:
                 type: array
                 description: Signs that the result may be wrong. They stay after the job ends, until a retry or a change of
                   template.
+              earlierWork:
+                type: string
+                description: Whose work checkpointDir held when the job began. It is absent if the folder was empty.
               avoidedNodes:
                 items:
                   properties:

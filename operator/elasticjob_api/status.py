@@ -262,6 +262,8 @@ class Status(Model):
     """How far the training has got. It is absent until an optimizer takes a step, and with the stock handler."""
     warnings: list[ResultWarning] | None = None
     """Signs that the result may be wrong. They stay after the job ends, until a retry or a change of template."""
+    earlier_work: str | None = None
+    """Whose work checkpointDir held when the job began. It is absent if the folder was empty."""
     avoided_nodes: list[AvoidedNode] | None = None
     """The nodes that the job's new workers keep off."""
     start_time: datetime | None = None

@@ -64,8 +64,7 @@ class Reason(str, Enum):
         "native code. With `PYTHONFAULTHANDLER=1`, `lastFailure` also shows the Python stack.")
     # Our own errors carry their reason. Their patterns serve the stock handler and older runtimes, which send text.
     CHECKPOINT_DIR_UNUSABLE = "CheckpointDirUnusable", Entry(
-        Topic.FAULT, "`checkpointDir` is read-only or full, or one rank cannot see what rank 0 writes there. As a "
-        "warning at the job's start, it means that the template mounts no shared volume there.",
+        Topic.FAULT, "`checkpointDir` is read-only or full, or one rank cannot see what rank 0 writes there.",
         "Put checkpointDir on a volume with free space that all pods can write, such as a ReadWriteMany claim.",
         "Check that the volume's owner fits the pod's securityContext.",
         pattern=r"CheckpointError: .*(cannot be written|is not shared)")
@@ -79,6 +78,15 @@ class Reason(str, Enum):
         "ElasticJob does not start such a job again from step 0.",
         "Restore the folder or its volume, and then retry the job.",
         "To start from step 0, move any damaged checkpoints away, delete the job, and apply it again.", fatal=True)
+    CHECKPOINT_DIR_TEMPORARY = "CheckpointDirTemporary", Entry(
+        Topic.FAULT, "`checkpointDir` is on an `emptyDir` or on no volume, so it would be deleted with the pod. The "
+        "job fails before its first step.",
+        "Mount a volume there that all pods can write, such as a ReadWriteMany claim. Or remove checkpointDir.",
+        "If you want a folder that ends with the pod, add this reason to failurePolicy.tolerate.", fatal=True)
+    FOLDER_IN_USE = "FolderInUse", Entry(
+        Topic.FAULT, "Another job keeps its checkpoints in the same folder. The message names it. The job that came "
+        "second fails before its script starts, so the first is not disturbed.",
+        "Give this job a checkpointDir of its own, or delete the other job first.", fatal=True)
     LOOP_VARIABLE_UNSET = "LoopVariableUnset", Entry(
         Topic.FAULT, "The job resumed at the end of a loop, and the script then used a variable that the loop sets.",
         "Keep that value in a dict, and name the dict in the Run's `extra`.")
@@ -393,7 +401,11 @@ class Reason(str, Enum):
         Topic.WARNING, "A library in the image is not as ElasticJob expects it. The message says what is turned off.",
         "Use a release in the range that the message names, or upgrade ElasticJob.")
     NO_CHECKPOINT_DIR = "NoCheckpointDir", Entry(
-        Topic.WARNING, "The script uses the library, but has no place to save.", "Set checkpointDir.")
+        Topic.WARNING, "The job has no place to save, so ElasticJob keeps nothing after its last pod is gone.",
+        "Set checkpointDir.")
+    EARLIER_WORK = "EarlierWork", Entry(
+        Topic.WARNING, "`checkpointDir` held files when the job began, so its script may go on from them. The message "
+        "names the job that wrote them, if that is known.", "To start from nothing, use another checkpointDir.")
     NOTHING_TRAINED = "NothingTrained", Entry(
         Topic.WARNING, "Just after a resize, the script exited with code 0 without training. If it computes its last "
         "step from epochs and the world size, that step may now be in the past.",

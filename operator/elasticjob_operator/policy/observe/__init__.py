@@ -25,6 +25,7 @@ def observe(job: Job, cluster: ClusterState, now: datetime) -> Observation:
     if view and stage is not Stage.FINISHED:
         status, round_events = rounds.with_rounds(status, pods.with_ledger(status.ledger), view)
         status.last_checkpoint = reports.last_checkpoint(job.spec, status, view, now)
+        status.earlier_work = status.earlier_work or reports.earlier_work(view)
         reported = status.ledger.reported_notes
         status.ledger.reported_notes, note_events = reports.new_notes(reported, view, stage is not Stage.ACTIVE)
         status = progress.with_progress(status, view, bool(view.finish or job.spec.suspend), now)

@@ -23,12 +23,19 @@ def last_checkpoint(spec: Spec, status: Status, view: View, now: datetime) -> La
     return LastCheckpoint(time=time, path=one_message(save.path), step=save.step)
 
 
+def earlier_work(view: View) -> str | None:
+    return next((one_message(note.message) for note in view.notes if note.reason == Reason.EARLIER_WORK), None)
+
+
 def new_notes(reported: list[str], view: View, is_stopping: bool) -> tuple[list[str], list[Event]]:
     """Each note gets one Event, however many pods send it. While a job runs, a failed save is a condition instead."""
     events = []
     for note in view.notes:
         digest = hashlib.sha256(f"{note.reason}: {note.message}".encode()).hexdigest()[:8]
-        if (is_stopping or note.reason != Reason.CHECKPOINT_FAILED) and digest not in reported:
+        is_in_status = note.reason == Reason.EARLIER_WORK or (
+            note.reason == Reason.CHECKPOINT_FAILED and not is_stopping
+        )
+        if not is_in_status and digest not in reported:
             reported = [*reported, digest][-_DIGESTS_KEPT:]
             message = with_advice(note.message, note.reason) if is_about_result(note.reason) else note.message
             events.append(warning(note.reason if note.reason.isalpha() else "Note", message))

@@ -38,6 +38,8 @@ def brief(job: Job, status: Status) -> str:
     lines += [f"Warning: {sentences(each.message, each.advice)}" for each in warnings[:_WARNINGS_SHOWN]]
     if more := [each.reason for each in warnings[_WARNINGS_SHOWN:]]:
         lines.append(f"More warnings: {', '.join(more)}")
+    if status.earlier_work:
+        lines.append(status.earlier_work)
     if status.progress:
         lines.append(_progress(status.progress))
     if status.avoided_nodes and not status.completion_time:
