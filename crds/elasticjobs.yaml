@@ -666,9 +666,10 @@ spec:
                     description: 'Move a pod that the others keep waiting for to another node. Default: only name it.'
                   tolerate:
                     items:
-                      type: string
                       enum:
                       - ScheduleChanged
+                      - CheckpointDirTemporary
+                      type: string
                     maxItems: 16
                     type: array
                     description: Reasons that do not hold the job's size. With ScheduleChanged, it resizes even if that changes

@@ -186,7 +186,7 @@ class FailurePolicy(Model):
     and a mistake in the code that comes twice at the same step ends the job."""
     replace_slow_pods: bool | None = None
     """Move a pod that the others keep waiting for to another node. Default: only name it."""
-    tolerate: list[Literal["ScheduleChanged"]] | None = Field(default=None, max_length=16)
+    tolerate: list[Literal["ScheduleChanged", "CheckpointDirTemporary"]] | None = Field(default=None, max_length=16)
     """Reasons that do not hold the job's size. With ScheduleChanged, it resizes even if that changes the training."""
 
 
