@@ -37,7 +37,7 @@ from elasticjob.training.group.votes import Votes
 from elasticjob.training.state import finding, generators
 from elasticjob.training.state.attributes import Callbacks as Callbacks
 from elasticjob.training.state.objects import MAIN, Objects, Progress
-from elasticjob.training.state.snapshot import freeze, thaw
+from elasticjob.training.state.snapshot import copy_small
 from elasticjob.training.state.tree import NotHandedOver, check_loadable, without_unloadable_settings
 from elasticjob.training.state.tree import Tree as Tree
 from elasticjob.training.state.updates import Updates
@@ -397,7 +397,7 @@ class Session:
     def _own_mark(self) -> Tree:
         own = {"random": generators.capture()}
         with self._never_failing_by_default(gives_up=True):
-            own |= thaw(freeze(self._adapter.mark())) if self.objects.optimizers else {}
+            own |= copy_small(self._adapter.mark()) if self.objects.optimizers else {}
         return own
 
     def mark(self, together: bool = False, has_rest: bool = False) -> None:

@@ -76,7 +76,7 @@ def test_the_two_kinds_of_loop_do_not_mix():
         run.steps(elasticjob.Sampler(4, 2))
 
 
-@pytest.mark.parametrize(("may_skip", "expected"), [(True, [0, 1, 2, 11, 20]), (False, list(range(21)))])
+@pytest.mark.parametrize(("may_skip", "expected"), [(True, [0, 1, 2, 10, 18]), (False, list(range(21)))])
 def test_quick_steps_that_ddp_keeps_together_share_a_vote(may_skip, expected):
     votes, voted = Votes(), []
     for step in range(21):

@@ -28,6 +28,7 @@ class Votes:
     def __init__(self) -> None:
         self._sums: Callable[[], list[int]] | None = None
         self._to_skip = 0
+        self._is_early = False  # between quick steps, a vote is read one step later, so that no rank waits for it
         self._stepped_at = self._step_seconds = float("inf")
 
     def begin(self, group: ProcessGroup, drain: bool, copy: bool, save: bool) -> None:
@@ -43,10 +44,14 @@ class Votes:
         """Call it once at the end of each step. Only ranks that something else keeps in step may skip votes."""
         now = time.monotonic()
         self._step_seconds, self._stepped_at = abs(now - self._stepped_at), now
+        if self._sums and self._is_early:
+            self._is_early = False
+            return Vote()
         sums, self._sums = self._sums, None
         if sums is None:
             self._to_skip = max(0, self._to_skip - 1)
             return Vote()
         *votes, proposal = sums()
-        self._to_skip = proposal * may_skip
+        self._is_early = may_skip and proposal >= 2
+        self._to_skip = proposal * may_skip - 2 * self._is_early
         return Vote(*votes)

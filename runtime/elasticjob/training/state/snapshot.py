@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -38,19 +38,27 @@ class _Held:
         return cls(address, pytorch.version_of(tensor), tensor, copied)
 
 
-def freeze(node: Any) -> Any:
-    if type(node) in _PLAIN:
+def freeze(node: Any, hold: Callable[[torch.Tensor], Any] = _Held.of) -> Any:
+    kind = type(node)
+    if kind is dict:
+        return {name: value if type(value) in _PLAIN else freeze(value, hold) for name, value in node.items()}
+    if kind in _PLAIN:
         return node
+    if kind in (list, tuple):
+        return node[:] if _PLAIN.issuperset(map(type, node)) else kind(freeze(value, hold) for value in node)
     if isinstance(node, torch.Tensor):
-        return _Held.of(node)
+        return hold(node)
     if isinstance(node, dict):
         frozen = copy.copy(node)
         for name, value in node.items():
-            frozen[name] = freeze(value)
+            frozen[name] = freeze(value, hold)
         return frozen
-    if type(node) in (list, tuple):
-        return node[:] if _PLAIN.issuperset(map(type, node)) else type(node)(map(freeze, node))
     return copy.deepcopy(node)
+
+
+def copy_small(node: Any) -> Any:
+    """A copy that shares only the large tensors."""
+    return freeze(node, lambda tensor: tensor.detach().clone() if tensor.numel() <= _SMALL_ELEMENTS else tensor)
 
 
 def thaw(node: Any, name: str = "") -> Any:
