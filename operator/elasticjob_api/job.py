@@ -18,6 +18,7 @@ class Metadata(Model):
     annotations: dict[str, str] = Field(default_factory=dict)
     generation: int = 1
     resource_version: str = "0"
+    creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
 
 

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from elasticjob.agent.coordinator_link import CoordinatorLink
+from elasticjob.agent.folder_owner import FolderOwner
 from elasticjob.agent.memory_files import MemoryFiles
 from elasticjob.agent.output import log
 from elasticjob.agent.saves import SaveRhythm
 from elasticjob.agent.warm.manager import ForkServerManager
 from elasticjob.agent.worker_group import WorkerGroup
-from elasticjob.protocol.messages import IN_PLACE, RESTART, WARM_RESTART, AgentState, Assignment, Failure, Host, Note
+from elasticjob.protocol.messages import IN_PLACE, RESTART, WARM_RESTART, AgentState, Assignment, Exit, Failure, Host, Note
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import WorkerSettings
 from elasticjob.upstream.torchrun import TorchAgent
@@ -22,6 +23,7 @@ from elasticjob.upstream.torchrun import TorchAgent
 _RELEASE_SECONDS = 1.0  # for processes to leave their group, even with no drainSeconds left
 _HAND_OVER_SECONDS = 10.0  # for processes to write their state to memory, even with no drainSeconds left
 _NOTES_KEPT = 8
+_TOUCHING_PODS = 3  # so that a large job does not load its volume
 _LEFT_ITS_LOOP = "the processes could not go on, for example because a collective of the script's own had failed"
 _NOT_IN_PLACE = Note(
     Reason.NOT_IN_PLACE,
@@ -45,18 +47,20 @@ class Supervisor:
         self._could_not_prepare = False
         self._warm = ForkServerManager(agent, settings, self._add_note, wake)
         self._memory, self._rhythm = MemoryFiles(settings.pod, agent.processes, wake), SaveRhythm()
+        self._owner, self._is_leaving = FolderOwner(settings, wake), False
         self._why_not_kept = self._why_restart = ""  # as the last processes have said
         self.start = ""  # how the processes entered their round
 
     def is_warming(self) -> bool:
-        """Whether a start should wait for the fork server. That is never slower than importing everything again."""
-        return self._warm.is_warming and self.group is None
+        """Whether a start should wait, for the folder or for the fork server, which is never slower than importing."""
+        return (self._owner.is_undecided or self._warm.is_warming) and self.group is None
 
     def update_fork_server(self) -> None:
         self._warm.update(self._link.orders, self.group.imports() if self.group and self.group.round else None)
 
     def report(self, state: AgentState) -> None:
         """Adds the fields that are not about one round, and sends it."""
+        self._check_folder(state)
         group = self.group
         if self._settings.strategy == "InPlace" and group and group.trains_without_run():
             self._add_note(_NOT_IN_PLACE)
@@ -75,6 +79,12 @@ class Supervisor:
             notes=list(dict.fromkeys([*self._notes, *(group.notes() if group else [])]))[-_NOTES_KEPT:],
         )
         self._link.report(state)
+
+    def _check_folder(self, state: AgentState) -> None:
+        is_among_first = state.assignment is None or state.assignment.index < _TOUCHING_PODS
+        self._owner.is_touching = is_among_first and not (self._is_leaving or state.is_terminating)
+        if self._owner.refusal and not self._is_leaving:
+            raise SystemExit(f"{Reason.FOLDER_IN_USE}: {self._owner.refusal}")
 
     def _holds_shards(self) -> bool:
         return self._memory.has_shards() or (self.group is not None and self.group.holds_shards())
@@ -115,6 +125,8 @@ class Supervisor:
 
     def enter(self, assignment: Assignment) -> WorkerGroup:
         self._could_not_prepare = False
+        if assignment.round == 1 and self._owner.found and not (assignment.reached or assignment.last_save):
+            self._add_note(Note(Reason.EARLIER_WORK, self._owner.found))
         if self.group and not assignment.in_place:  # it was started for peers that have gone since
             self.stop(self._link.orders.grace_seconds, time.monotonic())
         if assignment.round and not assignment.keeps_memory:
@@ -163,13 +175,16 @@ class Supervisor:
 
     def leave(self, grace_seconds: float, save_by: float, stop_signal: signal.Signals) -> None:
         """State that no other pod is known to hold goes to the disk. The next round waits only for shards."""
-        orders = self._link.orders
+        orders, self._is_leaving = self._link.orders, True
         is_needed = orders.hand_over and (self._holds_shards() or not orders.memory_is_enough)
+        is_needed = is_needed and not self._owner.refusal
         self.stop(grace_seconds, save_by, stop_signal, hand_over=is_needed)
         if is_needed:
             self._memory.begin_save()
         self._wait_while(self._memory.is_saving, max(save_by, time.monotonic() + _HAND_OVER_SECONDS))
         self.report(self._link.state)
+        if orders.exit in (Exit.SUCCEEDED, Exit.CLOSED):
+            self._owner.release()
 
     def stop(
         self, grace_seconds: float, save_by: float, stop_signal: signal.Signals = signal.SIGTERM, hand_over: bool = True

@@ -1,14 +1,14 @@
 """Mistakes in the spec that the CRD's rules cannot see. We name them before the job has a pod."""
 
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.text import count
-from elasticjob_api import command, names
+from elasticjob_api import Object, command, names
 from elasticjob_api.job import Job
 from elasticjob_api.spec import Role, Spec
 from elasticjob_operator.policy.events import Event, normal, warning
+from elasticjob_operator.policy.folder_use import mount_of, volume_of
 from elasticjob_operator.policy.values import End, Observation
 
 Findings = Iterator[End | Event]
@@ -36,9 +36,28 @@ def _findings(observed: Observation) -> Findings:
         yield from _check_hook(job.spec, role)
         yield from _check_gpus(job, role)
         yield from _check_claims(job.spec, role)
-    if job.spec.checkpoint_dir and (why := why_unshared(job.spec)):  # only a warning: a webhook may add the volume
-        advice = "Mount a volume there that all pods can write, such as a ReadWriteMany claim"
-        yield warning(Reason.CHECKPOINT_DIR_UNUSABLE, f"checkpointDir {job.spec.checkpoint_dir} {why}. {advice}")
+    yield from _check_folder(job.spec)
+
+
+def _check_folder(spec: Spec) -> Findings:
+    folder, reason = spec.checkpoint_dir, Reason.CHECKPOINT_DIR_TEMPORARY
+    if not folder:
+        if not any(_lasts(spec, mount) and not mount.get("readOnly") for mount in spec.template.trainer.volume_mounts or []):
+            what = "The job has no checkpointDir and no volume that outlasts a pod, so no file of it is kept"
+            yield normal(Reason.NO_CHECKPOINT_DIR, f"{what}. Set checkpointDir to a folder on a shared volume")
+        return
+    mount = mount_of(spec)
+    where = f"checkpointDir {folder} is on " + (f"volume {mount.get('name')}" if mount else "no volume")
+    if mount.get("readOnly"):
+        what = f"{where}, which is mounted read-only"
+        yield warning(Reason.CHECKPOINT_DIR_UNUSABLE, f"{what}. {Reason.CHECKPOINT_DIR_UNUSABLE.entry.advice}")
+    elif not (mount and _lasts(spec, mount)) and reason not in (spec.failure_policy.tolerate or []):
+        what = f"{where}, so each pod would have its own copy, which is deleted with the pod"
+        yield End(reason, f"{what}. {reason.entry.advice} {reason.entry.more}")
+
+
+def _lasts(spec: Spec, mount: Object) -> bool:
+    return not {"emptyDir", "ephemeral", "configMap", "secret", "projected"} & volume_of(spec, mount).keys()
 
 
 def _refusal(role: Role, reason: Reason, message: str) -> End:
@@ -93,16 +112,3 @@ def _check_claims(spec: Spec, role: Role) -> Findings:
     else:
         outcome = f"Each pod runs only one process, and cannot count them because {_why_no_hook(role)}"
         yield warning(reason, _refusal(role, reason, f"{unknown}. {outcome}").message)
-
-
-def why_unshared(spec: Spec) -> str:
-    """Empty if checkpointDir may be shared. Only the pods themselves can prove that it is."""
-    folder = PurePosixPath(spec.checkpoint_dir or "/")
-    mounts = [m for m in spec.template.trainer.volume_mounts or [] if folder.is_relative_to(str(m.get("mountPath")))]
-    if not mounts:
-        return "is on no volume of the training container, so each pod has its own copy, which is deleted with the pod"
-    mount = max(mounts, key=lambda mount: len(str(mount["mountPath"])))
-    volume = next((v for v in spec.template.spec.volumes or [] if v.get("name") == mount.get("name")), {})
-    if "emptyDir" in volume or "ephemeral" in volume:
-        return f"is on volume {mount['name']}, so each pod has its own copy, which is deleted with the pod"
-    return f"is on volume {mount.get('name')}, which is mounted read-only" if mount.get("readOnly") else ""

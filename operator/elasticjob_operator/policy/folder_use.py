@@ -1,0 +1,57 @@
+"""Which job may use a checkpointDir, as far as the manifests show. The pods check the folder itself too."""
+
+import posixpath
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from elasticjob_api import Object
+from elasticjob_api.job import Job
+from elasticjob_api.spec import Spec
+
+
+def mount_of(spec: Spec) -> Object:
+    """The innermost one that holds checkpointDir. Empty if there is none."""
+    folder = PurePosixPath(posixpath.normpath(spec.checkpoint_dir or "."))
+    mounts = [each for each in spec.template.trainer.volume_mounts or [] if folder.is_relative_to(_top(each))]
+    return max(mounts, key=lambda each: len(_top(each).parts), default={})
+
+
+def volume_of(spec: Spec, mount: Object) -> Object:
+    return next((each for each in spec.template.spec.volumes or [] if each.get("name") == mount.get("name")), {})
+
+
+def _top(mount: Object) -> PurePosixPath:
+    return PurePosixPath(str(mount.get("mountPath")))
+
+
+def _place(job: Job) -> tuple[str, str] | None:
+    """The same for two jobs only if their folders certainly are."""
+    mount = mount_of(job.spec)
+    if not mount or mount.get("subPathExpr"):
+        return None
+    inside = posixpath.relpath(job.spec.checkpoint_dir or "", _top(mount))
+    match volume_of(job.spec, mount):
+        case {"persistentVolumeClaim": {"claimName": claim}}:
+            storage, top = f"{job.metadata.namespace}/{claim}", ""
+        case {"nfs": {"server": server, "path": top}}:
+            storage = str(server)
+        case _:
+            return None
+    return storage, posixpath.normpath(f"./{top}/{mount.get('subPath', '')}/{inside}")
+
+
+def _comes_first(other: Job, job: Job) -> bool:
+    if other.metadata.deletion_timestamp or other.status.holds("Succeeded", "Failed"):
+        return False
+    ages = [(str(each.metadata.creation_timestamp), each.metadata.uid) for each in (other, job)]
+    is_older = ages[0] < ages[1] and not (other.spec.suspend or job.status.ledger.next_pod_index)
+    return bool(other.status.ledger.next_pod_index) or is_older
+
+
+def other_user(job: Job, others: Iterable[Job]) -> str:
+    """The namespace and name of a job that has not ended, and has the better right to this job's folder."""
+    place = _place(job)
+    for other in others if place else ():
+        if other.metadata.uid != job.metadata.uid and _place(other) == place and _comes_first(other, job):
+            return f"{other.metadata.namespace}/{other.name}"
+    return ""
