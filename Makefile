@@ -76,6 +76,8 @@ $(GPU_PACKAGES)/installed: requirements/dev.txt
 
 test-thorough: matrix simulate ## More releases of torch, and repeats of what `make test` covers
 	$(MAKE) test-loopback MARKS=thorough
+	$(CLUSTER)/trl
+	$(MAKE) test-cluster MARKS=thorough
 	$(PYTEST) tests/gpu --on-cpu
 
 matrix: $(VENV) ## Grow, shrink, lose a pod and close the rendezvous on each release of torch

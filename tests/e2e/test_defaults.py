@@ -1,5 +1,8 @@
 """On the cluster, a script on defaults ends as it does under plain torchrun. tests/loopback has the many cases."""
 
+import shutil
+from importlib import metadata
+
 import pytest
 
 from tests.support.cluster import ROOT, run
@@ -21,11 +24,12 @@ def packages(cluster):
     """On the claim: TRL, and the packages of the tests that the image lacks."""
     folder = cluster.checkpoints / "trl/site-packages"
     if not folder.exists():
-        run(ROOT / "tests/cluster/trl")
-        ours, image = ((ROOT / f"requirements/{name}.txt").read_text().splitlines() for name in ("dev", "worker"))
-        lacking = [line for line in ours if line not in image]
-        run(ROOT / ".venv/bin/pip", "install", "-qq", "--no-deps", "--target", folder, *lacking)
-        run("cp", "-r", f"{cluster.state}/envs/trl/site-packages/.", folder)
+        shutil.copytree(cluster.state / "envs/trl/site-packages", folder)
+        ours, image = ({*(ROOT / f"requirements/{name}.txt").read_text().split()} for name in ("dev", "worker"))
+        for line in ours - image:
+            package = metadata.distribution(line.partition("==")[0])
+            for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+                run("cp", "-r", package.locate_file(top), folder)
     return folder
 
 

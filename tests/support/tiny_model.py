@@ -23,6 +23,7 @@ def write_model(folder):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = transformers.LlamaConfig(vocab_size=len(names), pad_token_id=0, eos_token_id=1, bos_token_id=3, **sizes)
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    (folder / "model.safetensors").chmod(0o644)  # a pod runs as another user
 
 
 def write_data(folder, *columns):
