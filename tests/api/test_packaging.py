@@ -40,10 +40,19 @@ def test_a_git_url_works_outside_the_checkout(cluster, tmp_path):
 
 
 def test_one_version_feeds_everything(dist, cluster):
-    names = {f"elasticjob-{__version__}-py3-none-any.whl", f"elasticjob-{__version__}.tgz", "install.yaml"}
+    names = {f"elasticjob-{__version__}-py3-none-any.whl", f"elasticjob-{__version__}.tgz", "crd.yaml", "install.yaml"}
     assert {path.name for path in dist.iterdir()} == names
     assert f"registry.example/elasticjob:{__version__}" in (dist / "install.yaml").read_text()
-    cluster.kubectl("apply", "--dry-run=server", "-f", dist / "install.yaml")
+    cluster.kubectl("apply", "--dry-run=server", "-f", dist / "crd.yaml", "-f", dist / "install.yaml")
+
+
+def test_only_the_crds_own_file_deletes_it(dist, cluster):
+    def deleted(name):
+        return cluster.kubectl("delete", "--dry-run=server", "-oname", "-f", dist / name).stdout
+
+    assert deleted("crd.yaml") == "customresourcedefinition.apiextensions.k8s.io/elasticjobs.elasticjob.dev\n"
+    assert "deployment.apps/elasticjob-operator" in (others := deleted("install.yaml"))
+    assert "customresourcedefinition" not in others
 
 
 def test_the_workflow_is_well_formed(cluster):

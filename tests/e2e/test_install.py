@@ -6,7 +6,7 @@ from tests.support.chart import CHART, helm, install
 from tests.support.cluster import OPERATOR_NAMESPACE, ROOT, run
 from tests.support.waiting import wait_for
 
-MANIFEST = ROOT / "deploy/install.yaml"
+CRD, MANIFEST = ROOT / "crds/elasticjobs.yaml", ROOT / "deploy/install.yaml"
 QUICK = {"replicas": 1, "container": {"command": ["torchrun", "--no-python", "true"]}}
 
 
@@ -27,7 +27,7 @@ def test_jobs_outlive_an_uninstall(new_job, cluster, values):
     wait_for(lambda: not cluster.pods(OPERATOR_NAMESPACE))
     assert job.trains(2) == members
 
-    cluster.kubectl("apply", "-f", MANIFEST)  # which also makes the namespace restricted
+    cluster.kubectl("apply", "-f", CRD, "-f", MANIFEST)  # which also makes the namespace restricted
     try:
         job.scale(3)
         assert job.trains(3)[:2] == members
