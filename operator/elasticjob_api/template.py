@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from elasticjob_api import Object
+from elasticjob_api import Object, gpus
 from elasticjob_api.base import Model, OpenModel, rule, validations
 from elasticjob_api.names import CONTAINER_ANNOTATION
 
@@ -46,8 +46,7 @@ class Container(OpenModel):
     @property
     def gpu_limits(self) -> dict[str, int]:
         """By the resource's name, for any vendor."""
-        limits = (self.resources and self.resources.limits) or {}
-        return {name: int(limit) for name, limit in limits.items() if name.endswith("/gpu") and str(limit).isdecimal()}
+        return gpus.counted((self.resources and self.resources.limits) or {})
 
     @property
     def gpus(self) -> int:

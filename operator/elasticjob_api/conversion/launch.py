@@ -2,7 +2,7 @@
 
 from elasticjob_api import Object
 from elasticjob_api.conversion import launcher, values, variables
-from elasticjob_api.conversion.findings import ConversionError
+from elasticjob_api.conversion.findings import ConversionError, quote
 from elasticjob_api.conversion.replicas import Replicas
 from elasticjob_api.conversion.section import Section
 
@@ -87,6 +87,9 @@ def _process_count(sets: list[Replicas], processes: int | str | None) -> Object:
         elif processes is not None:
             trainer.setdefault("env", []).append({"name": _NPROC_VARIABLE, "value": str(processes)})
             replicas.note("env", f"added {_NPROC_VARIABLE}, since nprocPerNode applies to only some of the pods")
+        elif replicas.uncounted_gpus and not replicas.has_gpus:
+            unknown = f"{quote(replicas.uncounted_gpus[0])} is not a number of GPUs"
+            replicas.note("resources", f"{unknown}, so a pod runs one process; nprocPerNode: gpu runs one per GPU")
         elif not replicas.has_gpus:
             replicas.note("resources", "with no GPU limit, a pod runs one process; nprocPerNode: auto runs one per CPU")
     return {}

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from elasticjob.protocol.settings import MAX_PODS
-from elasticjob_api import Object, names
+from elasticjob_api import Object, gpus, names
 from elasticjob_api.command import CommandLine, Flag
 from elasticjob_api.conversion import metadata, pod_fields
 from elasticjob_api.conversion.findings import ConversionError, Notice, Path, quote
@@ -32,8 +32,16 @@ class Replicas:
 
     @property
     def has_gpus(self) -> bool:
-        limits = self.trainer.get("resources", {}).get("limits", {})
-        return any(name.endswith("/gpu") and amount != 0 for name, amount in limits.items())
+        return any(gpus.counted(self._limits).values())
+
+    @property
+    def uncounted_gpus(self) -> list[str]:
+        return gpus.uncounted(self._limits)
+
+    @property
+    def _limits(self) -> Object:
+        limits: Object = self.trainer.get("resources", {}).get("limits", {})
+        return limits
 
     @property
     def trainer_path(self) -> Path:

@@ -170,6 +170,8 @@ def _process_count(asked: int | str | None, workers: Replicas) -> int | str | No
         return asked
     if workers.has_gpus and asked != "cpu":
         return None
+    if workers.uncounted_gpus and asked != "cpu":
+        return "auto"  # torchrun counts the GPUs that the pod sees
     resources = workers.trainer.get("resources", {})
     cores = values.peek(resources, "requests", "cpu") or values.peek(resources, "limits", "cpu")
     amount = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]*)?)(m?)", str(cores))

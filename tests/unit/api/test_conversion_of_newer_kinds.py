@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from elasticjob_api.conversion.convert import ConversionError, convert
 from elasticjob_api.spec import Spec
+from elasticjob_api.template import PodTemplate
 from kubectl_elasticjob.cli import main
 from tests.unit.api.test_conversion import paths
 
@@ -182,11 +183,24 @@ def test_a_trainjob_changes_its_runtime_as_kubeflow_does(patches):
         ({"numProcPerNode": 3}, 3),
         ({"numProcPerNode": "auto", "resourcesPerNode": {"requests": {"cpu": "2500m"}, "limits": {"cpu": 8}}}, 3),
         ({"resourcesPerNode": {"limits": {"cpu": 8, "nvidia.com/gpu": 2}}}, None),
+        ({"resourcesPerNode": {"limits": {"cpu": 8, "nvidia.com/gpu.shared": 1}}}, None),
+        ({"resourcesPerNode": {"limits": {"cpu": 8, "nvidia.com/gpu": "0"}}}, 8),
+        ({"resourcesPerNode": {"limits": {"cpu": 8, "aliyun.com/gpu-mem": 16}}}, "auto"),
+        ({"resourcesPerNode": {"limits": {"cpu": 8, "nvidia.com/mig-1g.5gb": 1}}}, "auto"),
     ],
 )
 def test_a_trainjob_keeps_its_number_of_processes(trainer, processes):
     spec, _, _ = converted(trainjob(trainer=trainer), runtime())
     assert (spec["replicas"], spec.get("nprocPerNode")) == (3, processes)
+
+
+@pytest.mark.parametrize(("resource", "gpus"), [("nvidia.com/gpu.shared", 2), ("aliyun.com/gpu-mem", 0)])
+def test_a_limit_gives_the_number_of_processes_only_if_it_counts_gpus(resource, gpus):
+    template = {"spec": {"containers": [{"name": "a", "image": "a", "resources": {"limits": {resource: 2}}}]}}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}}
+    spec, _, told = converted(job | {"spec": {"completionMode": "Indexed", "completions": 1, "template": template}})
+    assert PodTemplate.model_validate(spec["template"]).trainer.gpus == gpus
+    assert ("is not a number of GPUs" in told) == (not gpus)
 
 
 def test_a_runtime_may_be_in_another_file_and_each_notice_names_its_own_file(tmp_path):
