@@ -23,6 +23,9 @@ class Target:
     namespace: str | None = None
     context: str | None = None
     kubeconfig: str | None = None
+    as_user: str | None = None
+    as_uid: str | None = None
+    as_groups: tuple[str, ...] = ()
 
 
 def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
@@ -32,15 +35,23 @@ def _remember(context: click.Context, option: click.Parameter, value: str | None
         setattr(context.ensure_object(Target), str(option.name), value)
 
 
+def _add_groups(context: click.Context, option: click.Parameter, groups: tuple[str, ...]) -> None:
+    context.ensure_object(Target).as_groups += groups
+
+
 def cluster_options(command: Command) -> Command:
     """These options fill one Target, whether they come before or after the subcommand."""
     for flags, metavar, text in [
         (["-n", "--namespace"], "NAME", "Default: the context's namespace."),
         (["--context"], "NAME", "The kubeconfig's context. Default: its current one."),
         (["--kubeconfig"], "FILE", "Default: $KUBECONFIG, or else ~/.kube/config."),
+        (["--as", "as_user"], "USER", "Act as this user. Default: the kubeconfig's."),
+        (["--as-uid"], "UID", "The UID of the user to act as."),
     ]:
         command = click.option(*flags, metavar=metavar, help=text, expose_value=False, callback=_remember)(command)
-    return command
+    text = "A group of the user to act as. Can be repeated."
+    groups = click.option("--as-group", metavar="GROUP", help=text, multiple=True, expose_value=False, callback=_add_groups)
+    return groups(command)
 
 
 def _job_name(context: click.Context, argument: click.Parameter, value: str) -> str:

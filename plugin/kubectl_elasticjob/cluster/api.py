@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Any
 
 import urllib3
-from kubernetes.client import ApiClient, ApiException
+from kubernetes.client import ApiClient, ApiException, Configuration
 from kubernetes.dynamic import DynamicClient, Resource
 
 from elasticjob import __version__
@@ -15,6 +15,7 @@ from elasticjob.protocol.text import shorten
 from elasticjob_api import Object, tls
 from elasticjob_api.client import JSON, POD, ApiError, Client, path
 from kubectl_elasticjob.cluster import kubeconfig
+from kubectl_elasticjob.cluster.impersonation import Headers
 from kubectl_elasticjob.errors import PluginError
 from kubectl_elasticjob.options import Target
 
@@ -34,9 +35,21 @@ class Disconnected(PluginError):
     pass
 
 
+class _ApiClient(ApiClient):  # type: ignore[misc]
+    """The package's own default headers can have only one value each."""
+
+    def __init__(self, settings: Configuration, headers: Headers) -> None:
+        super().__init__(settings)
+        self._headers = [(name, value.encode().decode("latin-1")) for name, value in headers]  # sent as UTF-8
+
+    def call_api(self, method: str, url: str, headers: dict[str, str], *rest: Any, **options: Any) -> Any:
+        joined = urllib3.HTTPHeaderDict([*headers.items(), *self._headers])
+        return super().call_api(method, url, joined, *rest, **options)
+
+
 class Api(Client[Object]):
     def __init__(self, target: Target) -> None:
-        settings, self.namespace = kubeconfig.load(target)
+        settings, self.namespace, self.headers = kubeconfig.load(target)
         urllib3.disable_warnings()  # about insecure-skip-tls-verify, which is the kubeconfig's own choice
         # A second try covers a pooled connection that has gone stale, and "too many requests".
         settings.retries = urllib3.Retry(total=1, connect=0, redirect=False, raise_on_status=False)
@@ -44,7 +57,7 @@ class Api(Client[Object]):
         settings.keep_alive = True
         self.settings, self._has_answered = settings, False
         with self.plugin_errors():
-            client = ApiClient(settings)
+            client = _ApiClient(settings, self.headers)
             _use_own_tls_context(client.rest_client.pool_manager.connection_pool_kw)
         client.user_agent = f"kubectl-elasticjob/{__version__}"
         self._dynamic = DynamicClient(client, discoverer=lambda *_: None)

@@ -5,6 +5,7 @@ The package's WSClient would not do either: its readline drops the lines that ar
 """
 
 import contextlib
+import ssl
 from collections.abc import Iterator
 
 import websocket
@@ -18,17 +19,36 @@ from kubectl_elasticjob.errors import PluginError
 _SILENCE_SECONDS = 300  # a network file system may take long to flush gigabytes
 
 
+def _connect(api: Api, url: str) -> websocket.WebSocket:
+    """The package's create_websocket would drop the headers that say whom we act as."""
+    settings, headers = api.settings, [*api.headers]
+    if token := settings.auth_settings().get("BearerToken"):
+        headers.append(("Authorization", token["value"]))
+    tls = {
+        "cert_reqs": ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE,
+        "ca_certs": settings.ssl_ca_cert,
+        "certfile": settings.cert_file,
+        "keyfile": settings.key_file,
+        "server_hostname": settings.tls_server_name,
+    }
+    return websocket.create_connection(
+        url,
+        _SILENCE_SECONDS,
+        sslopt={name: value for name, value in tls.items() if value is not None},
+        header=[f"{name}: {value}" for name, value in headers],
+        subprotocols=[ws_client.V5_CHANNEL_PROTOCOL, ws_client.V4_CHANNEL_PROTOCOL],
+        **ws_client.websocket_proxycare({}, settings, url, None),
+    )
+
+
 class Execution:
     def __init__(self, api: Api, pod: str, container: str, command: list[str]) -> None:
         self._pod, self._output, self._errors = pod, b"", b""
         query = [("container", container), *(("command", word) for word in command)]
         query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
         url = ws_client.get_websocket_url(api.settings.host + path(POD, api.namespace, pod, "exec"), query)
-        token = api.settings.auth_settings().get("BearerToken")
-        headers = {"authorization": token["value"]} if token else {}
-        websocket.setdefaulttimeout(_SILENCE_SECONDS)
         with self._plugin_errors():
-            self._socket: websocket.WebSocket = ws_client.create_websocket(api.settings, url, headers)
+            self._socket = _connect(api, url)
 
     def write(self, data: bytes) -> None:
         with self._plugin_errors():

@@ -94,7 +94,7 @@ def test_the_context_and_namespace_are_those_that_kubectl_would_choose(monkeypat
         Path(name).write_text(text)
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(["absent", "empty", "a", "b"]))
     targets = [Target(), Target(context="b"), Target(kubeconfig="b", namespace="other")]
-    assert [(settings.host, namespace) for settings, namespace in map(kubeconfig.load, targets)] == [
+    assert [(settings.host, namespace) for settings, namespace, _ in map(kubeconfig.load, targets)] == [
         ("https://a.invalid", "team"),
         ("https://b.invalid", "default"),
         ("https://b.invalid", "other"),
@@ -111,10 +111,13 @@ def test_the_context_and_namespace_are_those_that_kubectl_would_choose(monkeypat
         ("current-context: gone", 'no context "gone"'),
         (config("a", cluster={"proxy-url": ""}), "has no server"),
         (config("a", user={"exec": {"apiVersion": "v1", "command": "false"}}), "cannot get credentials"),
+        (config("a", user={"token": "hunter2", "as-groups": ["ml"]}), "also name a user with --as"),
+        (config("a", user={"token": "hunter2", "as": "ann", "as-groups": "ml"}), "must hold a list"),
+        (config("a", user={"token": "hunter2", "as": "ann\r\nX: y"}), "not one line of text"),
     ],
 )
 def test_a_broken_kubeconfig_takes_one_line(text, complaint, monkeypatch):
-    monkeypatch.setattr("kubectl_elasticjob.cluster.api.ApiClient", None)  # none of these may get as far as a request
+    monkeypatch.setattr("kubectl_elasticjob.cluster.api._ApiClient", None)  # none of these may get as far as a request
     Path("config").write_text(text)
     result = invoke("explain", "demo")
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
