@@ -11,7 +11,7 @@ import click
 from elasticjob import __version__
 from elasticjob.protocol.text import printable
 from kubectl_elasticjob.errors import INTERRUPTED
-from kubectl_elasticjob.options import MAX_LOG_REQUESTS, Target, cluster_options, follow_option, job_argument
+from kubectl_elasticjob.options import MAX_LOG_REQUESTS, Target, cluster_options, follow_option, job_argument, only_once
 from kubectl_elasticjob.run_options import check_options, run_options
 
 PROGRAM = "kubectl elasticjob"
@@ -76,8 +76,12 @@ def explain(target: Target, name: str, output: str | None) -> None:
 
 @_cluster_command("Print the logs of all ranks, or of one.", "json", output_help="One object per line.")
 @job_argument
-@click.option("--pod", metavar="POD", help="Show only this pod. You can leave out the job's name, as in worker-0.")
-@click.option("--rank", type=click.IntRange(0), metavar="N", help="Show only this rank, in any pod that had it.")
+@click.option(
+    "--pod", metavar="POD", **only_once(), help="Show only this pod. You can leave out the job's name, as in worker-0."
+)
+@click.option(
+    "--rank", type=click.IntRange(0), metavar="N", **only_once(), help="Show only this rank, in any pod that had it."
+)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing through resizes, until the job ends.")
 @click.option("--tail", type=click.IntRange(-1), default=-1, metavar="N", help="Begin with the last N lines.")
 @click.option("--timestamps", is_flag=True, help="Print the time before each line.")
@@ -105,7 +109,8 @@ def logs(target: Target, /, name: str, follow: bool, tail: int, output: str | No
 @run_options
 def run(target: Target, /, script: Path, project: Path | None, output: str | None, **options: Any) -> None:
     """Run the Python file SCRIPT once for each rank, with torchrun's variables. Up to 1 MiB and 500 files are sent in a
-    ConfigMap. For more, up to 4 GiB and 200,000 files, give --claim. With --follow, exits with 3 if the job fails.
+    ConfigMap. For more, up to 4 GiB and 200,000 files, give --claim. If the job's folder holds the work of another
+    command, give --resume or --fresh. With --follow, exits with 3 if the job fails.
 
     \b
     Examples:
@@ -113,18 +118,21 @@ def run(target: Target, /, script: Path, project: Path | None, output: str | Non
       kubectl elasticjob run train.py --image my/image --project . --claim data --replace -f
     """
     from kubectl_elasticjob.submission import code_check, manifest, packing
+    from kubectl_elasticjob.submission.earlier_work import choose_start
     from kubectl_elasticjob.submission.files import collect
     from kubectl_elasticjob.submission.placement import Placement
 
     replace, skip_checks, follow, dry_run = map(options.pop, ["replace", "skip_checks", "follow", "dry_run"])
     if output == "yaml" and not dry_run:
         raise click.UsageError("-o yaml needs --dry-run")
+    start = choose_start(options.pop("resume"), options.pop("fresh"), replace, bool(options["claim"]), dry_run)
+    code_check.check_kind(script)
     options["name"] = options["name"] or manifest.name_for(script.name)
     options["replicas"] = options["replicas"] or options["min_replicas"] or 1
     placement = Placement.pop_from(options)
     files = collect(script, options.pop("extras"), project)
     request = manifest.Request(script=files.script, placement=placement, **options)
-    manifest.check_usage(request, [] if project else list(files.by_place))
+    manifest.check_usage(request, [*files.credentials, *([] if project else files.by_place)])
     if not skip_checks:
         code_check.check_code(files)
     with packing.pack(files, has_claim=bool(request.claim)) as payload:
@@ -135,7 +143,7 @@ def run(target: Target, /, script: Path, project: Path | None, output: str | Non
             return
         from kubectl_elasticjob.commands.run import run
 
-        sys.exit(run(target, request, payload, replace, follow, output == "json"))
+        sys.exit(run(target, request, payload, start, replace, follow, output == "json"))
 
 
 @_cluster_command("Run a job again, from its checkpoints.", "json", output_help="Print the job.")

@@ -50,7 +50,9 @@ def cluster_options(command: Command) -> Command:
     ]:
         command = click.option(*flags, metavar=metavar, help=text, expose_value=False, callback=_remember)(command)
     text = "A group of the user to act as. Can be repeated."
-    groups = click.option("--as-group", metavar="GROUP", help=text, multiple=True, expose_value=False, callback=_add_groups)
+    groups = click.option(
+        "--as-group", metavar="GROUP", help=text, multiple=True, expose_value=False, callback=_add_groups
+    )
     return groups(command)
 
 
@@ -59,6 +61,18 @@ def _job_name(context: click.Context, argument: click.Parameter, value: str) -> 
     if (slash and not _KIND.fullmatch(kind)) or not _LABEL.fullmatch(name):
         raise click.BadParameter(f"{value!r} does not name an ElasticJob; write NAME or ejob/NAME")
     return name
+
+
+def only_once(check: Callable[[Any, Any, Any], Any] | None = None) -> dict[str, Any]:
+    """Settings for an option whose second value would look like an addition, and yet replace the first."""
+
+    def callback(context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+        if len(set(values)) > 1:
+            raise click.BadParameter(f"it takes one value, but got {' and '.join(map(str, values))}")
+        value = values[0] if values else None
+        return check(context, option, value) if check else value
+
+    return {"multiple": True, "callback": callback}
 
 
 follow_option = click.option("-f", "--follow", is_flag=True, help="Follow the logs until the job ends.")

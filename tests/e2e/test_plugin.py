@@ -19,13 +19,17 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
+from kubectl_elasticjob.cluster.api import Api
+from kubectl_elasticjob.cluster.execution import Execution
+from kubectl_elasticjob.errors import PluginError
+from kubectl_elasticjob.options import Target
 from tests.support.cluster import WORKER_IMAGE
 from tests.support.job import Job
 from tests.support.waiting import wait_for
 
 TICKER = """
 import itertools, os, sys, time
-print("\\x1b]0;title\\x07\\x1b[2J[bold]hello[/bold]", os.environ["WORD"], file=sys.stderr)
+print("\\x1b]0;title\\x07\\x1b[2J[bold]hello[/bold]", os.environ["WORD"][::-1], file=sys.stderr)
 for tick in itertools.count():
     print("tick", os.environ["RANK"], os.getpid(), tick)
     time.sleep(0.1)
@@ -37,10 +41,23 @@ with open(f"{folder}/runs", "a") as runs:
     runs.write("x")
     print("run", runs.tell(), "of", os.path.getsize("poids é.bin"))
     assert runs.tell() == settings.GOOD_RUN
+print("knows", os.environ["WORD"][::-1], open("tools/.env").read()[::-1])
 """
 LONG_LOG = """
 import time
 print("\\x1b[2J", *(f"line {n}" for n in range(2000)), sep="\\n")
+time.sleep(600)
+"""
+SAVES_AS_IT_STOPS = """
+import os, signal, sys, time
+def save(*_):
+    time.sleep(4)  # longer than the next command takes to reach the folder
+    os.makedirs(folder := os.environ["ELASTICJOB_CHECKPOINT_DIR"], exist_ok=True)
+    with open(f"{folder}/model", "w") as model:
+        model.write(sys.argv[1])
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+print("ready")
 time.sleep(600)
 """
 WORD = "correct-horse"
@@ -58,6 +75,13 @@ class User:
         entry = self.settings["clusters"][0]
         cluster = {**entry["cluster"], "server": server, "tls-server-name": urlsplit(self.server).hostname}
         return User(self.path.with_suffix(".moved"), {**self.settings, "clusters": [{**entry, "cluster": cluster}]})
+
+    def acting(self, fields):
+        users = [{**entry, "user": {**entry["user"], **fields}} for entry in self.settings["users"]]
+        return User(self.path.with_suffix(".acting"), {**self.settings, "users": users})
+
+    def kubectl(self, *arguments):
+        return subprocess.run(["kubectl", *arguments], env=self.env, capture_output=True, text=True, timeout=90)
 
     def run(self, *arguments, code=0):
         command = ["kubectl", "elasticjob", *map(str, arguments)]
@@ -177,7 +201,9 @@ def test_from_a_script_through_a_loss_to_deletion(cluster, home, editor, viewer,
     job = Job(cluster, "ticker", home)
     request.node.jobs = [job]
     request.addfinalizer(job.remove)
-    assert editor.run("run", script, *flags).stdout == "elasticjob.elasticjob.dev/ticker created\n"
+    created = editor.run("run", script, *flags)
+    assert created.stdout == "elasticjob.elasticjob.dev/ticker created\n"
+    assert "nothing is kept" in created.stderr
     job.patch(rejoin={"settleSeconds": 0})  # the script takes no step that a replacement could wait for
     assert "exists already; give --replace" in editor.error("run", script, *flags)
     with (
@@ -209,7 +235,7 @@ def test_from_a_script_through_a_loss_to_deletion(cluster, home, editor, viewer,
         assert re.fullmatch(r"(\[worker-2 rank 2\] tick 2 \d+ \d+\n){3}", tail)
         assert "the world size is 4" in viewer.error("logs", "ticker", "--rank=9")
         bundle = viewer.run("report", "ticker", "--logs", "--tail=10000").stdout
-        assert "hello[/bold] <hidden>" in bundle
+        assert "hello[/bold]" in bundle
         assert WORD not in bundle
 
         with viewer.start("logs", "ticker", "-f", "--tail=5") as late:
@@ -230,7 +256,7 @@ def test_from_a_script_through_a_loss_to_deletion(cluster, home, editor, viewer,
             assert command.ends() == (1, 'error: ElasticJob "ticker" was deleted\n')
 
     assert "\x1b" not in changes.text + everything.text
-    assert f"rank 0] [bold]hello[/bold] {WORD}\n" in everything.text
+    assert f"rank 0] [bold]hello[/bold] {WORD[::-1]}\n" in everything.text
     assert set(re.findall(r'"text": "tick (\d)', rank_one.text)) == {"1"}
     assert set(re.findall(r'"pod": "([^"]+)", "ranks": "1"', rank_one.text)) == {first, second}
     for output in (everything.text, late.text):
@@ -240,7 +266,7 @@ def test_from_a_script_through_a_loss_to_deletion(cluster, home, editor, viewer,
             ticks.setdefault((pod, pid), []).append(int(tick))
         assert len(ticks) >= 4
         assert all(seen == list(range(seen[0], seen[-1] + 1)) for seen in ticks.values())
-    wait_for(lambda: "ticker" not in job.kubectl("get", "configmaps").stdout, "the script's ConfigMap to go")
+    wait_for(lambda: "ticker" not in job.kubectl("get", "configmaps,secrets").stdout, "what the job owns to go")
 
 
 def test_run_keeps_words_and_files_intact(new_job, admin, tmp_path):
@@ -251,15 +277,16 @@ def test_run_keeps_words_and_files_intact(new_job, admin, tmp_path):
     (script := tmp_path / "intact.py").write_text(
         "import json, os, sys, lib.words\n"
         "open('scratch', 'w'), open(os.environ['ELASTICJOB_CHECKPOINT_DIR'] + '/saved', 'w')\n"
-        "print(json.dumps([sys.argv[1:], os.environ['V'], lib.words.WORD, open('odd $name.bin', 'rb').read().hex()]))"
+        "data = open('odd $name.bin', 'rb').read()\n"
+        "print(json.dumps([sys.argv[1:], os.environ['V'][::-1], lib.words.WORD, data.hex()]))"
     )
     words = ["--n", "$(HOME)", "$(V)", "$$", "${local_rank}", "two words", "", "-f"]
     files = ["--file", tmp_path / "lib", "--file", tmp_path / "odd $name.bin"]
-    claim = ["--claim=checkpoints", f"--checkpoint-dir=/checkpoints/{job.folder.name}"]
+    claim = ["--claim=checkpoints", f"--checkpoint-dir=/checkpoints/{job.folder.name}", "--resume"]
     flags = ["--image", WORKER_IMAGE, "-e", "V=$(PET_RDZV_ID)$$", "-f", *files, *claim]
     printed = admin.run("-ndefault", "run", script, *flags, "--", *words).stdout
     said = re.search(r"^\[worker-0 rank 0\] (\[\[.*)", printed, re.MULTILINE)
-    assert json.loads(said[1]) == [words, "$(PET_RDZV_ID)$$", "imported", "ff000d0a"]
+    assert json.loads(said[1]) == [words, "$(PET_RDZV_ID)$$"[::-1], "imported", "ff000d0a"]
     assert (job.folder / "saved").exists()
     assert "ejob/intact: Succeeded" in admin.run("watch", "intact", "-ndefault").stdout
     assert "has succeeded, and cannot be suspended" in admin.error("suspend", "intact", "-ndefault")
@@ -289,23 +316,26 @@ def project(tmp_path):
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/fit.py").write_text(COUNTER)
     (tmp_path / "settings.py").write_text("GOOD_RUN = 9")
+    (tmp_path / "tools/.env").write_text(f"KEY={WORD}")
+    (tmp_path / ".netrc").write_text(WORD)
     (tmp_path / "poids é.bin").write_bytes(random.Random(0).randbytes(3 * 2**20))
     return tmp_path
 
 
-def test_a_large_project_fails_and_is_replaced_and_retried(new_job, cluster, home, editor, claim, project):
+def test_a_large_project_fails_and_is_replaced_and_retried(new_job, cluster, home, editor, viewer, claim, project):
     job = new_job("loop", namespace=home)
     command = ["run", str(project / "tools/fit.py"), "--name=loop", f"--image={WORKER_IMAGE}", f"--project={project}"]
-    command += ["--claim=data", "--replace", "--strategy=Restart", "--node-selector=kubernetes.io/os=linux"]
+    command += ["-e", f"WORD={WORD}", f"--file={project}/tools/.env", "--node-selector=kubernetes.io/os=linux"]
+    command += ["--replace", "--strategy=Restart", "--claim=data"]
     with editor.start(*command, "--checkpoint-dir=/checkpoints/mine", terminal=True, with_errors=True) as screen:
         assert screen.ends()[0] == 0, screen.text
-    assert re.search(r"Sending.*3\.0/3\.0 MiB[\s\S]*/loop created", screen.text)
+    assert re.search(r"credentials: \.netrc;[\s\S]*Sending.*3\.0/3\.0 MiB[\s\S]*/loop created", screen.text)
     job.patch(failurePolicy={"maxRestarts": 0})
     job.reaches("Failed")
 
     first = job.get()["metadata"]["uid"]
     assert "no PriorityClass" in editor.error(*command, "--priority-class=absent")
-    assert 'no claim "absent"' in editor.error(*command, "--claim=absent")
+    assert 'no claim "absent"' in editor.error(*command[:-1], "--claim=absent")
     retried = editor.run("retry", "loop", "-f", code=3)
     assert re.findall(r"rank 0\] run (\d) of (\d+)", retried.stdout) == [("2", str(3 * 2**20))]
     assert (job.get()["metadata"]["uid"], job.get()["spec"]["attempt"]) == (first, 1)
@@ -314,8 +344,47 @@ def test_a_large_project_fails_and_is_replaced_and_retried(new_job, cluster, hom
     replaced = editor.run(*command, "-f", "--nproc-per-node=1")
     assert re.search("it had 3 MiB already\n.*/loop replaced", replaced.stderr)
     assert "rank 0] run 3 " in replaced.stdout
+    assert f"knows {WORD[::-1]} {WORD[::-1]}=YEK" in replaced.stdout
     assert (claim / "mine/runs").read_text() == "xxx"
-    assert cluster.pods(home, "elasticjob.dev/upload") == []
+    wait_for(lambda: not cluster.pods(home, "elasticjob.dev/upload"))
+
+    visible = viewer.kubectl("get", "ejobs,pods,configmaps,events", "-ojson").stdout
+    assert '"secretKeyRef"' in visible
+    assert WORD not in visible
+    assert "Forbidden" in viewer.kubectl("get", "secrets").stderr
+    assert not [path for path in claim.rglob("*") if path.is_file() and WORD.encode() in path.read_bytes()]
+
+
+def test_another_command_must_choose_between_resume_and_fresh(new_job, home, editor, claim, tmp_path):
+    (script := tmp_path / "again.py").write_text(SAVES_AS_IT_STOPS)
+    job = new_job("again", namespace=home)
+    command = ["run", script, f"--image={WORKER_IMAGE}", "--claim=data", "--strategy=Restart"]
+    editor.run(*command, "--", "first")
+    wait_for(lambda: "ready" in job.kubectl("logs", "again-worker-0", check=False).stdout)
+    rival = ["--name=rival", "--checkpoint-dir=/checkpoints/again", "--fresh"]
+    assert 'ElasticJob "again" uses /checkpoints/again' in editor.error(*command, *rival)
+
+    job.kubectl("delete", "ejob/again")
+    refused = editor.run(*command, "--", "second", code=1).stderr
+    assert re.search(r"changed since: arguments\); give --resume .* or --fresh", refused)
+    assert "the same command" in editor.run(*command, "--", "first").stderr
+
+    moved = editor.run(*command, "--replace", "--fresh", "--", "second").stderr
+    assert (claim / re.search(r"is now in /checkpoints/(again\.\S+)", moved)[1] / "model").read_text() == "first"
+    assert not (claim / "again/model").exists()
+
+
+def test_it_acts_as_the_user_that_kubectl_would(admin):
+    fields = {"as": "José", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"a.io/team": ["x", "y"]}}
+    other = admin.acting(fields)
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    for flags, options in [([], {}), (["--as=ann"], {"as_user": "ann"}), (["--as-group=c"], {"as_groups": ("c",)})]:
+        api = Api(Target(kubeconfig=str(other.path), **options))
+        ours = api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+        assert ours["status"] == json.loads(other.kubectl("auth", "whoami", "-ojson", *flags).stdout)["status"]
+    with pytest.raises(PluginError, match=r"cannot exec in pod absent: .* 403"):  # the administrator would get 404
+        Execution(api, "absent", "any", ["true"])
+    assert 'User "ann" cannot get' in admin.error("--as=ann", "explain", "absent", "--as-group=c")
 
 
 def test_an_interrupted_upload_leaves_the_old_job_and_no_pod(stuck, cluster, home, editor, claim, project):

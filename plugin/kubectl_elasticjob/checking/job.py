@@ -22,15 +22,15 @@ def request_from(options: dict[str, Any]) -> Request:
     return request
 
 
-def build(request: Request, namespace: str, seconds: int) -> tuple[Object | None, Object]:
-    """Returns the ConfigMap and the job."""
+def build(request: Request, namespace: str, seconds: int) -> tuple[list[Object], Object]:
+    """Returns what the job owns, and the job."""
     arguments = [f"--gpus={request.gpus or 0}"]
     if request.claim:
         arguments.append(f"--files={manifest.CLAIM_PATH}/.{request.name}")
     # Under Auto, a resize this soon after the start would wait for the first imports, which a real job seldom does.
     request = replace(request, arguments=tuple(arguments), strategy="WarmRestart")
     payload = Payload(plain={SCRIPT: in_pod.source("check").encode()})
-    config_map, job = manifest.build(request, payload, namespace, "0")
+    owned, job = manifest.build(request, payload, namespace, "0")
     spec, pod = job["spec"], job["spec"]["template"]["spec"]
     del spec["launcher"]  # the hook must load into the image's own torchrun
     spec.pop("checkpointDir", None)
@@ -41,4 +41,4 @@ def build(request: Request, namespace: str, seconds: int) -> tuple[Object | None
     spec["failurePolicy"] = {"maxRestarts": 0}
     # If the plugin is killed, the job still ends and disappears.
     spec |= {"activeDeadlineSeconds": seconds + _SPARE_SECONDS, "ttlSecondsAfterFinished": _SPARE_SECONDS}
-    return config_map, job
+    return owned, job

@@ -35,16 +35,16 @@ class Disconnected(PluginError):
     pass
 
 
-class _ApiClient(ApiClient):  # type: ignore[misc]
+class _ApiClient(ApiClient):
     """The package's own default headers can have only one value each."""
 
     def __init__(self, settings: Configuration, headers: Headers) -> None:
         super().__init__(settings)
         self._headers = [(name, value.encode().decode("latin-1")) for name, value in headers]  # sent as UTF-8
 
-    def call_api(self, method: str, url: str, headers: dict[str, str], *rest: Any, **options: Any) -> Any:
-        joined = urllib3.HTTPHeaderDict([*headers.items(), *self._headers])
-        return super().call_api(method, url, joined, *rest, **options)
+    def param_serialize(self, *arguments: Any, **options: Any) -> Any:
+        method, url, headers, *rest = super().param_serialize(*arguments, **options)
+        return method, url, urllib3.HTTPHeaderDict([*headers.items(), *self._headers]), *rest
 
 
 class Api(Client[Object]):

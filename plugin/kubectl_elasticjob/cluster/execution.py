@@ -23,7 +23,7 @@ def _connect(api: Api, url: str) -> websocket.WebSocket:
     """The package's create_websocket would drop the headers that say whom we act as."""
     settings, headers = api.settings, [*api.headers]
     if token := settings.auth_settings().get("BearerToken"):
-        headers.append(("Authorization", token["value"]))
+        headers.append(("Authorization", str(token["value"])))
     tls = {
         "cert_reqs": ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE,
         "ca_certs": settings.ssl_ca_cert,

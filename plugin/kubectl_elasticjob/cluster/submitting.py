@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from http import HTTPStatus
 
 from elasticjob_api import Object
@@ -20,12 +21,12 @@ class Exists(PluginError):
         super().__init__(f'ElasticJob "{name}" exists already; give --replace to replace it, or choose another --name')
 
 
-def validate(api: Api, config_map: Object | None, job: Object, claim: str | None, may_exist: bool) -> None:
+def validate(api: Api, owned: list[Object], job: Object, claim: str | None, may_exist: bool) -> None:
     """Changes nothing. The server finds a name taken only after all its other checks."""
     with contextlib.suppress(Exists) if may_exist else contextlib.nullcontext():
         _post_job(api, job, dryRun="All")
-    if config_map:
-        api.create(config_map, dryRun="All")
+    for each in owned:
+        api.create(each, dryRun="All")
     try:
         if claim:
             api.get(CLAIM, api.namespace, claim)
@@ -42,12 +43,12 @@ def validate(api: Api, config_map: Object | None, job: Object, claim: str | None
             raise PluginError(f"the job's pods would be refused: {refusal.message}") from None
 
 
-def create(api: Api, config_map: Object | None, job: Object) -> Object:
-    """Creates the job first, because the ConfigMap needs its UID. If the ConfigMap fails, the job is deleted."""
+def create(api: Api, owned: list[Object], job: Object) -> Object:
+    """Creates the job first, because what it owns needs its UID. If one of those fails, the job is deleted."""
     job = _post_job(api, job)
     try:
-        if config_map:
-            api.create(owned_by(config_map, job))
+        for each in owned:
+            api.create(owned_by(each, job))
     except BaseException:
         with contextlib.suppress(PluginError):
             _request_deletion(api, job)
@@ -66,6 +67,16 @@ def delete(api: Api, job: Object) -> None:
                 f'ElasticJob "{name}" is not deleted yet, because of the finalizers {holders}; try again later'
             )
         time.sleep(_POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def saying_what_is_left(deleted: Object | None) -> Iterator[None]:
+    try:
+        yield
+    except PluginError as error:
+        if not deleted:
+            raise
+        raise PluginError(f"{error.message}; the old job is deleted, and its checkpoints are kept") from None
 
 
 def _request_deletion(api: Api, job: Object) -> None:

@@ -33,11 +33,11 @@ _STYLES = {"Passed": "green", "Warning": "yellow", "Failed": "red", "Skipped": "
 
 def check(target: Target, request: Request, seconds: int, keep: bool, as_json: bool) -> int:
     api = Api(target)
-    config_map, job = build(request, api.namespace, seconds)
+    owned, job = build(request, api.namespace, seconds)
     if keep:
         del job["spec"]["ttlSecondsAfterFinished"]
-    submitting.validate(api, config_map, job, request.claim, may_exist=False)
-    job = submitting.create(api, config_map, job)
+    submitting.validate(api, owned, job, request.claim, may_exist=False)
+    job = submitting.create(api, owned, job)
     try:
         note(f"Running the job {request.name} in namespace {api.namespace}, for at most {seconds} s.")
         found = list(_Trial(api, request, job, seconds).run())

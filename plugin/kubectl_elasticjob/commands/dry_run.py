@@ -1,19 +1,22 @@
 """`run --dry-run`: prints the objects, and needs no cluster."""
 
-import hashlib
 import json
 
 import click
 
 from kubectl_elasticjob.errors import warn
 from kubectl_elasticjob.manifests import writing
-from kubectl_elasticjob.submission.manifest import Request, build
+from kubectl_elasticjob.submission.manifest import NOTHING_IS_KEPT, Request, build
 from kubectl_elasticjob.submission.packing import Payload
 
 
 def print_manifest(namespace: str | None, request: Request, payload: Payload, as_json: bool) -> None:
-    suffix = hashlib.sha256(payload.packed or repr(payload.plain).encode()).hexdigest()[:8]
-    objects = list(filter(None, build(request, payload, namespace, suffix)))
+    owned, job = build(request, payload, namespace, payload.digest[:8])
+    objects = [*owned, job]
+    if any(each["kind"] == "Secret" for each in owned):
+        warn("this manifest holds a Secret with your values, so do not commit or share it")
+    if not request.claim:
+        warn(NOTHING_IS_KEPT)
     if payload.archives:
         warn("this job reads its files from the claim, but only a run without --dry-run copies them there")
     if as_json:

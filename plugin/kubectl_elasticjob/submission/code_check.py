@@ -14,12 +14,25 @@ from kubectl_elasticjob.submission.files import Files
 from kubectl_elasticjob.submission.imports import Import, imports_of
 
 _NOT_SOURCE = (".pyc", ".pyz", ".zip")  # python runs these too
+_NOT_PYTHON = (".json", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".sh", ".bash", ".sbatch", ".slurm")
+
+
+def check_kind(script: Path) -> None:
+    """Python takes much JSON and YAML for a program that does nothing, and the job would succeed."""
+    if (suffix := script.suffix.lower()) == ".ipynb":
+        convert = f"jupyter nbconvert --to script {shlex.quote(str(script))}"
+        raise PluginError(f"{script} is a notebook, which Python cannot run; make a script of it with: {convert}")
+    if suffix in _NOT_PYTHON:
+        raise PluginError(f"{script} is not a Python script; name the script, and send this file with --file")
 
 
 def check_code(files: Files) -> None:
     script = files.resolve(files.script) or files.script
     if script.endswith(_NOT_SOURCE):
         return
+    match _parse(files, script).body:
+        case [ast.Expr(ast.Dict())]:
+            raise PluginError(f"{_shown(files, script)} holds a notebook or other JSON, and no Python code")
     search_path = list(dict.fromkeys([posixpath.dirname(script), ""]))
     queue, seen = [(script, False)], {(script, False)}
     for place, is_optional in queue:

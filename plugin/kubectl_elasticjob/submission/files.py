@@ -1,15 +1,18 @@
-"""Collects the script and the files that go with it. Nothing is read yet, so too much is refused quickly."""
+"""Collects the script and the files that go with it. No large file is read yet, so too much is refused quickly."""
 
 import filecmp
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from elasticjob.protocol.text import name_some
 from kubectl_elasticjob.errors import PluginError, warn
 from kubectl_elasticjob.submission import git, limits
+from kubectl_elasticjob.submission.credentials import is_credential
+
+_MOST_LISTED = 50
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Files:
     script: str
     by_place: dict[str, File]  # by their paths in that folder
     is_project: bool
+    credentials: dict[str, bytes] = field(default_factory=dict)  # those that --file names, by their paths too
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -55,19 +59,58 @@ def collect(script: Path, extras: Sequence[Path], project: Path | None) -> Files
         raise PluginError(f"the script {script} is not in the project {root}")
     files = Files(root, script.relative_to(root).as_posix(), {}, is_project=project is not None)
     try:
-        for path in git.list_files(root) if project else []:
-            _add(files, path.relative_to(root).as_posix(), _link(path, root) if path.is_symlink() else _regular(path))
-        for given in map(_absolute, extras if files.resolve(files.script) else [script, *extras]):
-            base = root if given.is_relative_to(root) else given.parent
-            for path in _files_under(given):
-                _add_named(files, path.relative_to(base), _regular(path))
+        left_out = list(_add_project(files)) if project else []
+        if not files.resolve(files.script):
+            _add_named(files, Path(files.script), _regular(script))
+        for given in map(_absolute, extras):
+            left_out += _add_extra(files, given)
     except OSError as error:
         raise PluginError(f"cannot read {error.filename}: {error.strerror}") from None
+    if left_out := sorted(set(left_out) - {files.script, *files.credentials}):
+        warn(
+            f"these files are left out, since they may hold credentials: {name_some(left_out, _MOST_LISTED)}; "
+            "to send one in the job's Secret, give --file FILE"
+        )
     if excess := limits.CLAIM.excess(files.sizes):
         raise PluginError(f"{excess}; leave data out, and put it in the image or on a claim")
     if broken := _broken_links(files):
         warn(f"these links point to something that is not sent: {name_some(broken)}; to send it, give --file LINK")
     return files
+
+
+def _add_project(files: Files) -> Iterator[str]:
+    """Yields the places of the credentials that it leaves out."""
+    for path in git.list_files(files.root):
+        if is_credential(path, place := path.relative_to(files.root).as_posix()):
+            yield place
+        else:
+            _add(files, place, _link(path, files.root) if path.is_symlink() else _regular(path))
+
+
+def _add_extra(files: Files, given: Path) -> Iterator[str]:
+    """Yields the places of the credentials that it leaves out."""
+    base = files.root if given.is_relative_to(files.root) else given.parent
+    path = None
+    for path in _files_under(given, []):
+        place = path.relative_to(base)
+        if not is_credential(path, place.as_posix()):
+            _add_named(files, place, _regular(path))
+        elif path == given:
+            _add_credential(files, place, _regular(path))
+        else:
+            yield place.as_posix()
+    if not path:
+        warn(f"{given} is not sent, since it holds no file, or only hidden ones")
+
+
+def _add_credential(files: Files, place: Path, file: File) -> None:
+    _make_room(files, place, file)
+    sizes = {name: len(data) for name, data in files.credentials.items()}
+    if excess := limits.SECRET.excess({**sizes, place.as_posix(): file.size}):
+        raise PluginError(excess)
+    data = file.source.read_bytes()
+    if files.credentials.setdefault(place.as_posix(), data) != data:
+        raise PluginError(f"two different files would both be {place} in the pod")
 
 
 def _add(files: Files, place: str, file: File) -> None:
@@ -77,7 +120,12 @@ def _add(files: Files, place: str, file: File) -> None:
 
 
 def _add_named(files: Files, place: Path, file: File) -> None:
-    """It takes the place of a link, at its own path or above it."""
+    _make_room(files, place, file)
+    _add(files, place.as_posix(), file)
+
+
+def _make_room(files: Files, place: Path, file: File) -> None:
+    """A named file takes the place of a link, at its own path or above it."""
     for above in map(Path.as_posix, [place, *place.parents]):
         if not (other := files.by_place.get(above)):
             continue
@@ -85,7 +133,6 @@ def _add_named(files: Files, place: Path, file: File) -> None:
             del files.by_place[above]
         elif above != place.as_posix() or not filecmp.cmp(other.source, file.source, shallow=False):
             raise PluginError(f"two different files would both be {above} in the pod")
-    _add(files, place.as_posix(), file)
 
 
 def _absolute(path: Path) -> Path:
@@ -100,14 +147,18 @@ def _within(path: Path, project: Path) -> Path:
     return root / path.relative_to(above) if above else path
 
 
-def _files_under(path: Path) -> Iterator[Path]:
-    """Hidden files, such as .env and .git, are sent only if they are named."""
+def _files_under(path: Path, above: list[Path]) -> Iterator[Path]:
+    """Follows links. Hidden files, such as .git, are sent only if they are named."""
     if not path.is_dir():
         yield path
         return
-    for folder, folders, files in os.walk(path):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__pycache__")
-        yield from (Path(folder, name) for name in sorted(files) if not name.startswith("."))
+    real = path.resolve()
+    if any(folder.is_relative_to(real) for folder in above):
+        warn(f"{path} is not sent, since it links to a folder that holds it")
+        return
+    for entry in sorted(path.iterdir()):
+        if not entry.name.startswith(".") and entry.name != "__pycache__":
+            yield from _files_under(entry, [*above, real])
 
 
 def _regular(path: Path) -> File:

@@ -1,4 +1,4 @@
-"""How much can be sent in a ConfigMap, and through a claim."""
+"""How much can be sent in a ConfigMap, in a Secret, and through a claim."""
 
 from dataclasses import dataclass
 
@@ -28,4 +28,5 @@ class Limit:
 
 
 CONFIG_MAP = Limit(2**20, 500, "which is the limit for a ConfigMap")  # each file is listed in every pod
+SECRET = Limit(2**20, 100, "which is the limit for credentials")  # each file is mounted in every pod
 CLAIM = Limit(4 * 2**30, 200_000, "which is the most that can be sent")  # every pod unpacks a copy

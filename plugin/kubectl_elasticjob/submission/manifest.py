@@ -1,4 +1,4 @@
-"""The job that `run` makes, and the ConfigMap that carries its files."""
+"""The job that `run` makes, the ConfigMap that carries its files, and the Secret that carries its variables."""
 
 import base64
 import json
@@ -9,9 +9,11 @@ from pathlib import PurePath
 
 import click
 
+from elasticjob.protocol.settings import variable
 from elasticjob.protocol.text import printable
 from elasticjob_api import Object, names
 from kubectl_elasticjob import in_pod
+from kubectl_elasticjob.submission.credentials import is_setting
 from kubectl_elasticjob.submission.packing import Payload
 from kubectl_elasticjob.submission.placement import Placement
 
@@ -19,6 +21,7 @@ FOLDER = "/script"
 CLAIM_PATH = "/checkpoints"
 CLAIM_MOUNT = {"name": "checkpoints", "mountPath": CLAIM_PATH}
 GPU = "nvidia.com/gpu"
+NOTHING_IS_KEPT = "without --claim, nothing is kept: the job's checkpoints and its model are deleted with its pods"
 _FOLDER_MOUNT = {"name": "folder", "mountPath": FOLDER}
 _PACKED_PATH, _PACKED_KEY = "/packed", "project.tar.gz"
 
@@ -45,7 +48,7 @@ class Request:
 
     @property
     def checkpoints(self) -> str | None:
-        return self.claim and (self.checkpoint_dir or f"{CLAIM_PATH}/{self.name}")
+        return self.claim and posixpath.normpath(self.checkpoint_dir or f"{CLAIM_PATH}/{self.name}")
 
 
 def check_usage(request: Request, paths: list[str]) -> None:
@@ -56,6 +59,8 @@ def check_usage(request: Request, paths: list[str]) -> None:
         raise click.UsageError("--checkpoint-dir needs a --claim")
     if request.checkpoint_dir and not f"{posixpath.normpath(request.checkpoint_dir)}/".startswith(f"{CLAIM_PATH}/"):
         raise click.UsageError(f"--checkpoint-dir must be under {CLAIM_PATH}, where the claim is mounted")
+    if (name := variable("checkpoint_dir")) in dict(request.env):
+        raise click.UsageError(f"the job sets {name} itself; to choose the folder, give --claim and --checkpoint-dir")
     if not request.image.strip():
         raise click.UsageError("--image is empty")
     try:
@@ -78,22 +83,27 @@ def claim_volume(request: Request) -> Object:
     return {"name": "checkpoints", "persistentVolumeClaim": {"claimName": request.claim}}
 
 
-def build(request: Request, payload: Payload, namespace: str | None, suffix: str) -> tuple[Object | None, Object]:
-    """Returns the ConfigMap (None if the files are on the claim) and the job."""
-    config_map = None
+def build(request: Request, payload: Payload, namespace: str | None, suffix: str) -> tuple[list[Object], Object]:
+    """Returns the ConfigMap and the Secret, as far as they are needed, and the job."""
+    owned, labels, secret = [], {names.JOB_LABEL: request.name}, f"{request.name}-env-{suffix}"
     volumes: list[Object] = [{"name": "folder", "emptyDir": {}}]
     if files := {_PACKED_KEY: payload.packed} if payload.packed else payload.plain:
-        labels = {names.JOB_LABEL: request.name}
         metadata = _present(name=f"{request.name}-script-{suffix}", namespace=namespace, labels=labels)
         keys = {path: _key(index, path) for index, path in enumerate(files)}
-        config_map = _config_map(metadata, {keys[path]: data for path, data in files.items()})
+        owned.append(_config_map(metadata, {keys[path]: data for path, data in files.items()}))
         items = [{"key": key, "path": path} for path, key in keys.items()]
         volumes.append({"name": "script", "configMap": {"name": metadata["name"], "items": items}})
+    if data := _secret_data(request, payload):
+        metadata = _present(name=secret, namespace=namespace, labels=labels)
+        owned.append({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+    if payload.credentials:
+        items = [{"key": _key(index, path), "path": path} for index, path in enumerate(payload.credentials)]
+        volumes.append({"name": "credentials", "secret": {"secretName": secret, "items": items}})
     if request.claim:
         volumes.append(claim_volume(request))
     pod = _present(
         initContainers=[] if payload.plain else [_unpacker(request, payload)],
-        containers=[_container(request, list(payload.plain))],
+        containers=[_container(request, payload, secret)],
         volumes=volumes,
         **request.placement.pod_fields,
     )
@@ -108,18 +118,25 @@ def build(request: Request, payload: Payload, namespace: str | None, suffix: str
         template={"spec": pod},
     )
     metadata = _present(name=request.name, namespace=namespace, labels=request.placement.labels)
-    return config_map, {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
+    return owned, {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
 
 
-def owned_by(config_map: Object, job: Object) -> Object:
+def owned_by(body: Object, job: Object) -> Object:
     owner = {"apiVersion": names.API_VERSION, "kind": names.KIND, **{k: job["metadata"][k] for k in ("name", "uid")}}
-    return {**config_map, "metadata": {**config_map["metadata"], "ownerReferences": [owner]}}
+    return {**body, "metadata": {**body["metadata"], "ownerReferences": [owner]}}
 
 
 def _config_map(metadata: Object, entries: dict[str, bytes]) -> Object:
     texts = {key: text for key, data in entries.items() if (text := _as_text(data)) is not None}
     binary = {key: base64.b64encode(data).decode() for key, data in entries.items() if key not in texts}
     return _present(apiVersion="v1", kind="ConfigMap", metadata=metadata, immutable=True, data=texts, binaryData=binary)
+
+
+def _secret_data(request: Request, payload: Payload) -> dict[str, str]:
+    """A file's key begins with a digit, which no variable's name does."""
+    entries = {name: value.encode() for name, value in request.env if not is_setting(name)}
+    entries |= {_key(index, path): data for index, (path, data) in enumerate(payload.credentials.items())}
+    return {key: base64.b64encode(data).decode() for key, data in entries.items()}
 
 
 def _unpacker(request: Request, payload: Payload) -> Object:
@@ -149,11 +166,19 @@ def _variables(request: Request) -> dict[str, str]:
     return variables
 
 
-def _container(request: Request, paths: list[str]) -> Object:
+def _variable(name: str, value: str, secret: str) -> Object:
+    if is_setting(name):
+        return {"name": name, "value": _literal(value)}
+    return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
+
+
+def _container(request: Request, payload: Payload, secret: str) -> Object:
     # Each is mounted separately into an empty folder, so that the script can also write beside them.
     mounts = [dict(_FOLDER_MOUNT)]
-    for top in dict.fromkeys(path.partition("/")[0] for path in paths):
+    for top in dict.fromkeys(path.partition("/")[0] for path in payload.plain):
         mounts.append({"name": "script", "mountPath": f"{FOLDER}/{top}", "subPath": top})
+    for path in payload.credentials:
+        mounts.append({"name": "credentials", "mountPath": f"{FOLDER}/{path}", "subPath": path})
     if request.claim:
         mounts.append(dict(CLAIM_MOUNT))
     limits = _present(**{"cpu": request.cpu, "memory": request.memory, GPU: request.gpus})
@@ -163,7 +188,7 @@ def _container(request: Request, paths: list[str]) -> Object:
         command=["python", "-u", _literal(f"{FOLDER}/{request.script}")],
         args=[_literal(argument) for argument in request.arguments],
         workingDir=FOLDER,
-        env=[{"name": name, "value": _literal(value)} for name, value in _variables(request).items()],
+        env=[_variable(name, value, secret) for name, value in _variables(request).items()],
         envFrom=[{"secretRef": {"name": name}} for name in request.env_from_secret],
         resources=_present(limits=limits),
         volumeMounts=mounts,

@@ -27,20 +27,28 @@ class Archive:
 
 @dataclass(frozen=True)
 class Payload:
-    """Only one of the three is filled."""
+    """Only one of the first three is filled."""
 
     plain: dict[str, bytes] = field(default_factory=dict)  # one ConfigMap entry for each file
     packed: bytes = b""  # a small project as one ConfigMap entry, which keeps its links and leaves it writable
     archives: list[Archive] = field(default_factory=list)  # for the claim
+    credentials: dict[str, bytes] = field(default_factory=dict)  # for the Secret
+
+    @property
+    def digest(self) -> str:
+        """Of all but the credentials."""
+        contents = self.packed or repr([sorted(self.plain.items()), [each.name for each in self.archives]]).encode()
+        return hashlib.sha256(contents).hexdigest()
 
 
 @contextlib.contextmanager
 def pack(files: Files, has_claim: bool) -> Iterator[Payload]:
     excess = limits.CONFIG_MAP.excess(files.sizes)
-    if not excess and not files.is_project:
+    credentials = files.credentials
+    if not excess and not files.is_project and not credentials:  # nothing can be mounted inside a ConfigMap's folder
         yield Payload(plain={place: files.read(place) for place in files.by_place})
     elif not excess and len(packed := _compressed(files)) <= limits.CONFIG_MAP.bytes:
-        yield Payload(packed=packed)
+        yield Payload(packed=packed, credentials=credentials)
     elif not has_claim:
         raise PluginError(f"{excess or 'the packed files exceed 1 MiB'}; give --claim to send them through a claim")
     else:
@@ -48,7 +56,8 @@ def pack(files: Files, has_claim: bool) -> Iterator[Payload]:
         small = {place: file for place, file in files.by_place.items() if file.size < _LARGE_BYTES}
         large = {place: file for place, file in files.by_place.items() if place not in small}
         with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second:
-            yield Payload(archives=[_archive(part, sink) for part, sink in ((large, first), (small, second)) if part])
+            archives = [_archive(part, sink) for part, sink in ((large, first), (small, second)) if part]
+            yield Payload(archives=archives, credentials=credentials)
 
 
 def _compressed(files: Files) -> bytes:

@@ -1,4 +1,4 @@
-"""The short-lived pod through which files reach the claim."""
+"""The short-lived pod through which `run` looks at the claim, and sends files to it."""
 
 from dataclasses import replace
 

@@ -19,7 +19,7 @@ def complaint(files, *flags):
     for name, data in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
-    arguments = ["run", next(iter(files)), "--image=my/image", "--dry-run", *flags]
+    arguments = ["run", next(iter(files)), "--image=my/image", "--claim=c", "--dry-run", *flags]
     result = CliRunner().invoke(main, arguments, catch_exceptions=False)
     assert (result.exit_code, bool(result.stdout)) == ((1, False) if result.stderr else (0, True))
     return result.stderr
@@ -37,6 +37,18 @@ def test_a_syntax_error_is_placed(source, place):
 @pytest.mark.parametrize("source", [b"\xef\xbb\xbfa = 1\r\n", b"# coding: latin-1\na = '\xe9'", b"a = '\\d'", b""])
 def test_what_python_accepts_passes(source):
     assert complaint({"train.py": source}) == ""
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "said"),
+    [
+        ("My Fit.ipynb", ["--skip-checks"], "jupyter nbconvert --to script 'My Fit.ipynb'"),
+        ("fit.py", [], "holds a notebook"),
+        ("fit.yaml", [], "is not a Python script"),
+    ],
+)
+def test_data_is_not_run_as_a_script(script, flags, said):
+    assert said in complaint({script: '{"cells": []}'}, *flags)
 
 
 def test_only_modules_that_are_imported_are_compiled():

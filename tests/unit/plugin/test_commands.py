@@ -1,5 +1,6 @@
 """What the plugin's commands do before they reach a cluster."""
 
+import base64
 import json
 import os
 from pathlib import Path
@@ -32,16 +33,40 @@ def test_a_dry_run_prints_a_valid_job_with_its_files():
     for path in ("lib/a.py", "lib/.env", "lib/__pycache__/a.pyc"):
         Path(path).parent.mkdir(exist_ok=True)
         Path(path).write_bytes(b"\xff")
-    flags = ["--min-replicas=2", "--gpus=8", "--strategy=InPlace", "--claim=c", "--file=lib", "-eA=$(B)"]
+    flags = ["--min-replicas=2", "--gpus=8", "--strategy=InPlace", "--claim=c", "--file=lib", "-eNCCL_A=$(B)"]
     config_map, job = yaml.safe_load_all(invoke("-n", "team", *DRY_RUN, *flags, "--", "-n", "$$").stdout)
     assert job["metadata"] == {"name": "my-train", "namespace": "team"}
     spec = Spec.model_validate(job["spec"])
     assert (spec.replicas, spec.checkpoint_dir, spec.template.trainer.gpus) == (2, "/checkpoints/my-train", 8)
     assert (spec.template.trainer.args, spec.template.trainer.env) == (
         ["-n", "$$$$"],
-        [{"name": "A", "value": "$$(B)"}],
+        [{"name": "NCCL_A", "value": "$$(B)"}],
     )
     assert (config_map["data"], config_map["binaryData"]) == ({"0-My_Train.py": "print('é')\n"}, {"1-a.py": "/w=="})
+
+
+def test_only_the_secret_holds_the_values_of_variables(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "é $(B)$$\n")
+    flags = ["-eHF_TOKEN", "-eEMPTY=", "-eELASTICJOB_WATCH=0", "-ePET_API_KEY=a", "--memory=0.5Gi", "-ojson"]
+    result = invoke(*DRY_RUN, *flags)
+    config_map, secret, job = json.loads(result.stdout)["items"]
+    values = {key: base64.b64decode(data).decode() for key, data in secret["data"].items()}
+    assert values == {"HF_TOKEN": "é $(B)$$\n", "EMPTY": "", "PET_API_KEY": "a"}
+    variables = {each.pop("name"): each for each in Spec.model_validate(job["spec"]).template.trainer.env}
+    references = {
+        key: {"valueFrom": {"secretKeyRef": {"name": secret["metadata"]["name"], "key": key}}} for key in values
+    }
+    assert variables == {**references, "ELASTICJOB_WATCH": {"value": "0"}}
+    assert "holds a Secret" in result.stderr
+
+    monkeypatch.setenv("HF_TOKEN", "other")  # not even a digest of the value may show
+    assert json.loads(invoke(*DRY_RUN, *flags).stdout)["items"][::2] == [config_map, job]
+
+
+def test_a_job_without_a_claim_is_told_that_nothing_is_kept():
+    result = invoke(*DRY_RUN)
+    assert "nothing is kept" in result.stderr
+    assert "checkpointDir" not in result.stdout
 
 
 def test_files_may_fill_a_config_map_and_no_more():
@@ -63,6 +88,17 @@ def test_files_may_fill_a_config_map_and_no_more():
         [*DRY_RUN, "--replicas=1", "--min-replicas=2"],
         [*DRY_RUN, "--name=Train"],
         [*DRY_RUN, "--memory=4GB"],
+        [*DRY_RUN, "--memory=512m"],
+        [*DRY_RUN, "--memory=512"],
+        [*DRY_RUN, "--cpu=500M"],
+        [*DRY_RUN, "--claim=a", "--claim=b"],
+        [*DRY_RUN, "--claim="],
+        [*DRY_RUN, "--project=.", "--project=.."],
+        ["logs", "demo", "--rank=0", "--rank=1"],
+        [*DRY_RUN, "--resume"],
+        [*DRY_RUN, "--claim=c", "--fresh"],
+        [*DRY_RUN[:-1], "--claim=c", "--fresh", "--resume"],
+        [*DRY_RUN, "--env=ELASTICJOB_CHECKPOINT_DIR=/tmp"],
         [*DRY_RUN, "--env=NOT_SET_ANYWHERE"],
         [*DRY_RUN, "--checkpoint-dir=/checkpoints/a"],
         [*DRY_RUN, "--claim=c", "--checkpoint-dir=/checkpoints/../a"],

@@ -63,7 +63,7 @@ def program(name):
 
 
 def unpacked(result):
-    config_map, _ = json.loads(result.stdout)["items"]
+    config_map, *_ = json.loads(result.stdout)["items"]
     Path("../packed").write_bytes(base64.b64decode(*config_map["binaryData"].values()))
     subprocess.run([*program("unpack"), "../pod", "../packed"], check=True)
     return Path("../pod")
@@ -105,6 +105,46 @@ def test_named_files_go_along_even_if_ignored_or_behind_a_link():
     Path("shared").symlink_to("../shared")
     pod = unpacked(dry_run("--project=.", "--file=local.yaml", "--file=shared"))
     assert listing(pod) == {".gitignore", "train.py", "local.yaml", "shared/a.py", "was"}
+
+
+PRIVATE_KEY = "-----BEGIN PRIVATE KEY-----\\nhunter2"
+CREDENTIALS = {
+    **dict.fromkeys([".env", "app/.env.local", "prod.ENV", ".netrc", ".aws/config", "app/hf_token.txt"], "hunter2"),
+    "app/my-project-1f3a.json": f'{{"private_key": "{PRIVATE_KEY}"}}',
+}
+
+
+def test_credentials_are_left_out_and_listed():
+    harmless = [".env.example", "secrets.py", "tokens.txt", "special_tokens_map.json", "ca.pem", ".env.d/env.yaml"]
+    write({**CREDENTIALS, **dict.fromkeys(harmless, "")})
+    git("add", "prod.ENV")
+    Path("app/settings").symlink_to("../.env")
+    result = dry_run("--project=.", "--file=app")
+    assert listing(unpacked(result)) == {"train.py", *harmless}
+    assert f"credentials: {', '.join(sorted([*CREDENTIALS, 'app/settings']))};" in result.stderr
+    assert [item["kind"] for item in json.loads(result.stdout)["items"]] == ["ConfigMap", "ElasticJob"]
+
+
+def test_a_credential_that_is_named_travels_in_the_secret():
+    write({"app/.env": "A=hunter2", "app/a.py": "", "../.kube/config": "B"})
+    result = dry_run("--file=app", "--file=app/.env", "--file=../.kube/config")
+    _, secret, job = json.loads(result.stdout)["items"]
+    items = job["spec"]["template"]["spec"]["volumes"][-1]["secret"]["items"]
+    sent = {item["path"]: base64.b64decode(secret["data"][item["key"]]) for item in items}
+    assert sent == {"app/.env": b"A=hunter2", "config": b"B"}
+    assert listing(unpacked(result)) == {"train.py", "app/a.py"}
+    assert "left out" not in result.stderr
+
+
+def test_a_named_folder_is_sent_with_the_folders_that_it_links_to():
+    write({"lib/a.py": "", "../shared/b.py": "", "empty/.keep": ""})
+    Path("lib/shared").symlink_to("../../shared")
+    Path("../shared/back").symlink_to("../project/lib")
+    result = dry_run("--file=lib", "--file=empty")
+    items = json.loads(result.stdout)["items"][1]["spec"]["template"]["spec"]["volumes"][1]["configMap"]["items"]
+    assert [item["path"] for item in items] == ["train.py", "lib/a.py", "lib/shared/b.py"]
+    assert "lib/shared/back is not sent" in result.stderr
+    assert "empty is not sent" in result.stderr
 
 
 def test_the_script_keeps_its_place_and_the_root_is_importable():
