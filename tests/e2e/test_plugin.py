@@ -334,8 +334,8 @@ def test_a_large_project_fails_and_is_replaced_and_retried(new_job, cluster, hom
     job.reaches("Failed")
 
     first = job.get()["metadata"]["uid"]
-    assert "no PriorityClass" in editor.error(*command, "--priority-class=absent")
-    assert 'no claim "absent"' in editor.error(*command[:-1], "--claim=absent")
+    assert "no PriorityClass" in editor.run(*command, "--priority-class=absent", code=1).stderr
+    assert 'no claim "absent"' in editor.run(*command[:-1], "--claim=absent", code=1).stderr
     retried = editor.run("retry", "loop", "-f", code=3)
     assert re.findall(r"rank 0\] run (\d) of (\d+)", retried.stdout) == [("2", str(3 * 2**20))]
     assert (job.get()["metadata"]["uid"], job.get()["spec"]["attempt"]) == (first, 1)

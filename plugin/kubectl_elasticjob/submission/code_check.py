@@ -31,6 +31,8 @@ def check_code(files: Files) -> None:
     if script.endswith(_NOT_SOURCE):
         return
     match _parse(files, script).body:
+        case []:
+            raise PluginError(f"{_shown(files, script)} holds no code, so the job would succeed without training")
         case [ast.Expr(ast.Dict())]:
             raise PluginError(f"{_shown(files, script)} holds a notebook or other JSON, and no Python code")
     search_path = list(dict.fromkeys([posixpath.dirname(script), ""]))

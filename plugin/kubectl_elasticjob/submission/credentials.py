@@ -36,7 +36,7 @@ def is_credential(path: Path, place: str) -> bool:
     if any(map(_has_such_a_name, paths)):
         return True
     may_be_key = path.suffix.lower() in _KEY_SUFFIXES and path.is_file() and path.stat().st_size <= _KEY_BYTES
-    return may_be_key and bool(_PRIVATE_KEY.search(path.read_bytes()))
+    return may_be_key and bool(_PRIVATE_KEY.search(path.read_bytes().replace(b"\0", b"")))  # also in UTF-16
 
 
 def _has_such_a_name(path: str) -> bool:

@@ -34,7 +34,7 @@ def test_a_syntax_error_is_placed(source, place):
     assert complaint({"train.py": source}, "--skip-checks") == ""
 
 
-@pytest.mark.parametrize("source", [b"\xef\xbb\xbfa = 1\r\n", b"# coding: latin-1\na = '\xe9'", b"a = '\\d'", b""])
+@pytest.mark.parametrize("source", [b"\xef\xbb\xbfa = 1\r\n", b"# coding: latin-1\na = '\xe9'", b"a = '\\d'"])
 def test_what_python_accepts_passes(source):
     assert complaint({"train.py": source}) == ""
 
@@ -49,6 +49,10 @@ def test_what_python_accepts_passes(source):
 )
 def test_data_is_not_run_as_a_script(script, flags, said):
     assert said in complaint({script: '{"cells": []}'}, *flags)
+
+
+def test_an_empty_script_is_refused():
+    assert "holds no code" in complaint({"train.py": "# to do\n"})
 
 
 def test_only_modules_that_are_imported_are_compiled():

@@ -34,7 +34,7 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
     git("init")
-    write({"train.py": ""})
+    write({"train.py": "pass"})
 
 
 def git(*arguments):
@@ -110,6 +110,7 @@ def test_named_files_go_along_even_if_ignored_or_behind_a_link():
 PRIVATE_KEY = "-----BEGIN PRIVATE KEY-----\\nhunter2"
 CREDENTIALS = {
     **dict.fromkeys([".env", "app/.env.local", "prod.ENV", ".netrc", ".aws/config", "app/hf_token.txt"], "hunter2"),
+    "app/server.key": PRIVATE_KEY.encode("utf-16"),
     "app/my-project-1f3a.json": f'{{"private_key": "{PRIVATE_KEY}"}}',
 }
 
