@@ -348,7 +348,7 @@ def test_a_large_project_fails_and_is_replaced_and_retried(new_job, cluster, hom
     assert (claim / "mine/runs").read_text() == "xxx"
     wait_for(lambda: not cluster.pods(home, "elasticjob.dev/upload"))
 
-    visible = viewer.kubectl("get", "ejobs,pods,configmaps,events", "-ojson").stdout
+    visible = viewer.kubectl("get", "ejob,pods,configmaps,events", "-ojson").stdout
     assert '"secretKeyRef"' in visible
     assert WORD not in visible
     assert "Forbidden" in viewer.kubectl("get", "secrets").stderr
