@@ -374,6 +374,18 @@ def test_another_command_must_choose_between_resume_and_fresh(new_job, home, edi
     assert not (claim / "again/model").exists()
 
 
+def test_a_full_quota_does_not_stop_a_replacement(stuck, editor, claim, request):
+    stuck.kubectl("create", "quota", "full", "--hard=pods=0")
+    request.addfinalizer(lambda: stuck.kubectl("delete", "quota/full"))
+    stuck.kubectl("wait", "quota/full", "--for=jsonpath={.status.used.pods}")
+    command = ["run", __file__, f"--name={stuck.name}", f"--image={WORKER_IMAGE}", "--claim=data", "--replace"]
+    assert re.search("cannot look into claim data: .*quota", editor.error(*command, "--fresh"))
+    assert stuck.get()["metadata"]["uid"] == stuck.uid
+    assert "is not recorded" in editor.run(*command).stderr
+    assert stuck.get()["metadata"]["uid"] != stuck.uid
+    stuck.remove()  # before its pods have room
+
+
 def test_it_acts_as_the_user_that_kubectl_would(admin):
     fields = {"as": "José", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"a.io/team": ["x", "y"]}}
     other = admin.acting(fields)

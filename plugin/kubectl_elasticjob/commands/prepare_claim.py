@@ -30,7 +30,8 @@ def prepare_claim(api: Api, request: Request, payload: Payload, start: Start, ol
         with _warning_if_unrecorded(), _pod(api, request, _OPTIONAL_START_SECONDS) as pod:
             _prepare(api, pod, request, payload, start, old)
     else:
-        with _pod(api, request, _START_SECONDS) as pod:
+        advice = "" if payload.archives else "; --resume needs no such pod, and takes up whatever the folder holds"
+        with _pod(api, request, _START_SECONDS, advice) as pod:
             _prepare(api, pod, request, payload, start, old)
 
 
@@ -59,10 +60,14 @@ def _set_aside(api: Api, request: Request, folder: WorkFolder, old: Object | Non
 
 
 @contextlib.contextmanager
-def _pod(api: Api, request: Request, seconds: float) -> Iterator[str]:
-    with temporary_pod(api, upload_pod(request, secrets.token_hex(3)), LABEL) as pod:
-        with progress_bar("Starting a pod on the claim", None):
-            wait_until_running(api, pod, f"prepares claim {request.claim}", seconds)
+def _pod(api: Api, request: Request, seconds: float, advice: str = "") -> Iterator[str]:
+    with contextlib.ExitStack() as stack:
+        try:
+            pod = stack.enter_context(temporary_pod(api, upload_pod(request, secrets.token_hex(3)), LABEL))
+            with progress_bar("Starting a pod on the claim", None):
+                wait_until_running(api, pod, "prepares the claim", seconds)
+        except PluginError as error:
+            raise PluginError(f"cannot look into claim {request.claim}: {error.message}{advice}") from None
         yield pod
 
 
