@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.commands import tracked
 from tests.support.job import merged
-from tests.support.kueue import QUEUE_LABEL, add_queue, reserved_cpu, running_kueue
+from tests.support.kueue import API, QUEUE_LABEL, RECOVERY_SECONDS, add_queue, reserved_cpu, running_kueue
 from tests.support.priorities import LOW, other_job, priority_classes
 from tests.support.reference import assert_no_step_was_lost
 from tests.support.waiting import wait_for
@@ -54,6 +54,27 @@ def test_borrowed_quota_is_given_back_with_no_step_lost(new_job, cluster):
         job.assert_free(minimum[1])
         assert_no_step_was_lost(job)
     holds(cluster, "ours", "0")
+
+
+def test_a_job_that_has_shrunk_trains_on_past_the_wait_for_ready_pods(new_job, cluster):
+    def conditions():
+        workload = cluster.get(f"/apis/{API}/namespaces/default/workloads/shrinks-{job.uid[:6]}-1")
+        return {each["type"]: each["status"] for each in workload["status"]["conditions"]}
+
+    add_queue(cluster, "shrinks", "20m")
+    job = queued_job(new_job, "shrinks", "shrinks", replicas=2, minReplicas=2).apply()
+    stayer, _ = job.trains(2)
+    wait_for(lambda: conditions().get("PodsReady") == "True")
+    job.patch(minReplicas=1, replicas=1)
+    holds(cluster, "shrinks", "10m")
+    past_the_timeout = job.lines("step")[-1]["time"] + RECOVERY_SECONDS + 3
+    wait_for(lambda: job.lines("step")[-1]["time"] > past_the_timeout, "steps after the timeout")
+    assert job.trains(1) == [stayer]
+    assert (conditions()["PodsReady"], conditions().get("Evicted")) == ("True", None)
+    assert_no_step_was_lost(job)
+    holds(cluster, "shrinks", "0")
+    job.delete()
+    wait_for(lambda: not job.pods(), "Kueue to let go of a deleted job's pods")
 
 
 def test_two_jobs_that_each_need_most_of_the_quota_take_turns(new_job, cluster):

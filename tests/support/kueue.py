@@ -13,6 +13,7 @@ from tests.support.waiting import wait_for
 
 API = "kueue.x-k8s.io/v1beta2"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+RECOVERY_SECONDS = 15
 _WEBHOOK_PORT, _HEALTH_PORT = 9443, 9444
 _WEBHOOK_KINDS = "mutatingwebhookconfiguration,validatingwebhookconfiguration"
 
@@ -53,6 +54,7 @@ def _configure(folder):
         "leaderElection": {"leaderElect": False},
         "internalCertManagement": {"enable": False},
         "integrations": {"frameworks": ["pod"]},
+        "waitForPodsReady": {"timeout": "5m", "recoveryTimeout": f"{RECOVERY_SECONDS}s"},
         "featureGates": {"VisibilityOnDemand": False},
     }
     (folder / "config.json").write_text(json.dumps(settings))

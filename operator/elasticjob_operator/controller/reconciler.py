@@ -20,6 +20,7 @@ from elasticjob_operator.controller.coordinator_client import CoordinatorClient
 from elasticjob_operator.controller.kube import Kube, if_found
 from elasticjob_operator.controller.last_lines import LastLinesKeeper
 from elasticjob_operator.controller.streams import open_stream
+from elasticjob_operator.policy import kueue
 from elasticjob_operator.policy.decide import decide
 from elasticjob_operator.policy.values import ClusterState, Plan
 from elasticjob_operator.resources.common import Config
@@ -127,7 +128,7 @@ class Reconciler:
         await creation.for_each(plan.stop, self._stop)
         await creation.for_each(plan.complete, self._complete)
         for name, phase in plan.queue_phases.items():
-            await self._patch_pod({"status": {"phase": phase}}, name, "status")
+            await self._patch_pod({"status": kueue.status_for(phase)}, name, "status")
         await self._create(job.model_copy(update={"status": plan.status}), plan)
         if plan.delete_job:
             await if_found(self._kube.delete(JOB, self._namespace, self._name, self.uid))

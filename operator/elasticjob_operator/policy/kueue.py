@@ -2,11 +2,13 @@
 
 A group has a fixed number of places for each role, and keeps their quota. A pod that has failed leaves its place to a
 new one. A pod that has succeeded keeps its place, and gives the quota back. Kueue deletes a pod that finds no place.
+With waitForPodsReady, it evicts a group unless the pod in each place is Ready, even one that has succeeded.
 """
 
 import collections
 from datetime import datetime
 
+from elasticjob_api import Object
 from elasticjob_api.pods import Pod
 from elasticjob_api.status import Ledger
 from elasticjob_operator.policy import timers
@@ -91,7 +93,16 @@ def phases_to_set(pods: JobPods, now: datetime) -> dict[str, str]:
     """For deleted pods that Kueue still holds, so that it frees their place or their quota."""
     held = [pod for pod in pods.workers.values() if pod.queue_group and pod.is_held and pod.deleted_by]
     failed = {pod.name: "Failed" for pod in held if _never_ends(pod, pods.ledger, now)}
-    return failed | dict.fromkeys(_never_replaced(pods) if held and _is_admitted(pods) else (), "Succeeded")
+    if not (held and _is_admitted(pods)):
+        return failed
+    not_ready = [pod.name for pod in held if pod.finished and pod.failure is None and not pod.ready]
+    return failed | dict.fromkeys([*_never_replaced(pods), *not_ready], "Succeeded")
+
+
+def status_for(phase: str) -> Object:
+    """A pod that has given its quota back counts as Ready. It has ended, so no Service sends anything to it."""
+    ready = {"type": "Ready", "status": "True", "reason": "PlaceGivenUp"}
+    return {"phase": phase, **({"conditions": [ready]} if phase == "Succeeded" else {})}
 
 
 def _never_ends(pod: Pod, ledger: Ledger, now: datetime) -> bool:

@@ -159,7 +159,10 @@ def test_a_job_that_shrinks_below_its_group_gives_the_quota_back():
     job = admitted(minReplicas=None)
     assert not job.again(replicas=2).queue_phases
     assert job.end(2).queue_phases == {"demo-worker-2": "Succeeded"}
-    job.change(2, failure=None)
+    job.change(2, failure=None, ready=False)  # as a pod that has exited with code 0, or whose node has died
+    assert job.again().queue_phases == {"demo-worker-2": "Succeeded"}
+    job.change(2, ready=True)
+    assert not job.again().queue_phases
     job.again(replicas=3)
     assert job.groups() == {0: "1", 1: "1", 3: ""}
 
