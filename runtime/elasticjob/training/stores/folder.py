@@ -25,6 +25,7 @@ from elasticjob.training.group.process_group import ProcessGroup
 from elasticjob.training.state.objects import Objects
 from elasticjob.training.state.tree import Allocate, Key, Tree, map_tensors, name_of, read_tree, split_sharded
 from elasticjob.training.stores import NOTHING, Version
+from elasticjob.training.stores.shard_files import write_shards
 from elasticjob.upstream import distributed_checkpoint as shards
 from elasticjob.upstream import transformers
 
@@ -182,20 +183,13 @@ class FolderStore:
             others = functools.partial(fingerprint, partial, files)
         elif is_sharded:
             self._shard_group = self._shard_group or dist.new_group(backend="gloo")
-            others = functools.partial(
-                self._await_shards, shards.begin_write(partial, sharded, self._shard_group), partial, group
-            )
+            savers = ProcessGroup(group.rank, group.world_size, self._shard_group)
+            others = functools.partial(write_shards, shards.ShardWriter(partial, sharded), partial, savers)
         # Not a daemon, so that a script that fails still finishes its save.
         self._writer = threading.Thread(
             target=self._write, args=[rest, partial, others, not (is_shared and group.rank)]
         )
         self._writer.start()
-
-    def _await_shards(self, written: Any, partial: Path, group: ProcessGroup) -> Fingerprints:
-        written.result()
-        of_ranks: list[Any] = [None] * group.world_size
-        dist.all_gather_object(of_ranks, fingerprint(partial, shards.files_of(partial, group.rank)), self._shard_group)
-        return {name: facts for of_rank in of_ranks for name, facts in of_rank.items()}
 
     def _write(self, tree: Tree, partial: Path, other_files: Callable[[], Fingerprints], commits: bool) -> None:
         step = tree["step"]
@@ -210,7 +204,7 @@ class FolderStore:
             if commits:
                 self._link.report_save(self.folder.commit(partial, step, files, self.replaces), step)
             self._problem = ""
-        except BaseException as error:  # torch.distributed.checkpoint raises a BaseException
+        except Exception as error:
             self.step = -1
             if commits:
                 shutil.rmtree(partial, ignore_errors=True)
