@@ -20,9 +20,9 @@ rbac:
   aggregate: true
 
 networkPolicy:
-  # Admit only a job's own pods and the operator to its coordinator.
+  # Admit to a job's pods only each other, the operator, and the callers of the ports that they declare.
   enabled: true
-  # The addresses of your nodes. Without them, the coordinator of a hostNetwork job admits everybody.
+  # The addresses of your nodes. Without them, the policies of a job with hostNetwork admit everybody.
   # Cilium matches nodes by address only with policyCIDRMatchMode=nodes. See docs/explanation/security.md.
   nodeCIDRs: []
 

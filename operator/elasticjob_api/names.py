@@ -47,5 +47,5 @@ def last_lines(job: str, uid: str) -> str:
 
 
 def runtime(job: str, uid: str) -> str:
-    """The name of the ConfigMap, the Secret and the NetworkPolicy. A job that is created again gets new ones."""
+    """The name of the ConfigMap, the Secret and a NetworkPolicy. A job that is created again gets new ones."""
     return f"{job}-runtime-{uid[:8]}"

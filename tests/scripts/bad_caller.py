@@ -1,4 +1,4 @@
-"""Usage: bad_caller.py HOST POD RUN_ID. Calls a test job's coordinator wrongly, and prints the answers."""
+"""Usage: bad_caller.py HOST POD. Calls a test job's coordinator wrongly, and prints the answers."""
 
 import contextlib
 import json
@@ -6,9 +6,7 @@ import os
 import socket
 import sys
 
-from torch.distributed import TCPStore
-
-host, pod, run_id = sys.argv[1:]
+host, pod = sys.argv[1:]
 
 
 def answer(data):
@@ -22,7 +20,6 @@ def hello(**fields):
     return json.dumps({"Hello": {"version": 1, "token": os.environ["ELASTICJOB_TOKEN"], **fields}}).encode() + b"\n"
 
 
-TCPStore(host, 29400).set(f"torch.rendezvous.{run_id}", "not a pickle")
 calls = {
     "as a worker, with its own job's token": hello(pod=pod),
     "as the operator": hello(),

@@ -103,7 +103,8 @@ class LocalPod:
         words = [*container.get("command", []), *container.get("args", [])]
         command = [self._local(_expand(word, env)) for word in words]
         self._env, self._directory = env, self._local(container.get("workingDir", str(self._folder)))
-        if words[:3] == [*LAUNCH, "torchrun"] and ("PYTHONPATH" not in env or self._cluster.has_real_starts):
+        is_plain = words[:3] == [*LAUNCH, "torchrun"] and "ELASTICJOB_MASK" not in env
+        if is_plain and ("PYTHONPATH" not in env or self._cluster.has_real_starts):
             return self._fork_torchrun(command[3:])
         # A shell that ends with `exec $TORCHRUN` leaves its arguments and exits. A forked torchrun takes its place.
         (stand_in := self._folder / "torchrun").write_text(f'#!/bin/sh\necho "$@" >{self._folder}/arguments\n')

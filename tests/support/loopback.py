@@ -16,17 +16,17 @@ from tests.support.waiting import wait_for
 class Caller:
     """A simulated agent or operator, on a real connection."""
 
-    def __init__(self, port, pod=""):
-        self._socket = socket.create_connection(("127.0.0.1", port), 10)
+    def __init__(self, port, pod="", source="127.0.0.1", proof=None):
+        self._socket = socket.create_connection(("127.0.0.1", port), 10, (source, 0))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._lines = self._socket.makefile("rb")
-        self.send(Hello(VERSION, "token", pod))
+        self.send((wire.encode(proof) if proof else b"") + wire.encode(Hello(VERSION, "token", pod)))
 
     def send(self, message):
         self._socket.sendall(message if isinstance(message, bytes) else wire.encode(message))
 
     def until(self, condition):
-        while not condition(message := wire.decode(self._lines.readline(), Orders, View, Refusal)):
+        while not condition(message := wire.decode(self._lines.readline(), Beat, Orders, View, Refusal)):
             pass
         return message
 

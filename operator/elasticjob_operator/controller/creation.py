@@ -17,6 +17,7 @@ from elasticjob_operator.policy.values import Plan
 from elasticjob_operator.resources import gang, support
 from elasticjob_operator.resources.common import Config
 from elasticjob_operator.resources.coordinator import coordinator_pod
+from elasticjob_operator.resources.network_policies import network_policies
 from elasticjob_operator.resources.worker import worker_pod
 
 _IN_FLIGHT = 8  # more would only queue in the API server, ahead of other jobs' calls
@@ -87,7 +88,7 @@ async def ensure_support(kube: Kube, job: Job, config: Config, with_secret: bool
 
     We may not read Secrets, so we can only check ours by creating it. A job with no changes should cause no writes.
     """
-    for body in [support.rendezvous_service(job), *([support.network_policy(job, config)] * config.network_policy)]:
+    for body in [support.rendezvous_service(job), *network_policies(job, config)]:
         if found := await _find(kube, body):
             await _bring_up_to_date(kube, found, body)
         else:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from elasticjob.protocol import wire
 from elasticjob.protocol.settings import TOKEN_VARIABLE
 from elasticjob_api import Object, names
+from elasticjob_api.command import hook_can_load
 from elasticjob_api.job import Job
 
 RUNTIME_VOLUME = "elasticjob-runtime"
@@ -61,6 +62,15 @@ def pod_metadata(job: Job, role: str, index: int, container: str, users: Object)
 
 def run_id(job: Job) -> str:
     return f"{job.name}-{job.metadata.uid}"
+
+
+def expects_stock_handler(job: Job) -> bool:
+    return job.spec.rendezvous.backend != "Managed" or not hook_can_load(job.spec.template.trainer, job.spec.launcher)
+
+
+def port(number: int, protocol: str = "TCP") -> Object:
+    """With the API server's default spelled out, so that a stored object compares equal to a new one."""
+    return {"port": number, "protocol": protocol}
 
 
 def variables(values: dict[str, object]) -> list[Object]:

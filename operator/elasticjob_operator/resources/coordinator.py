@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from elasticjob.protocol.settings import CONTROL_PORT, STORE_PORT, variable
 from elasticjob_api import Object, names
-from elasticjob_api.command import hook_can_load
 from elasticjob_api.job import Job
 from elasticjob_operator.resources import common
 from elasticjob_operator.resources.coordinator_nodes import coordinator_placement
@@ -37,8 +36,7 @@ def coordinator_pod(
     }
     if job.spec.rendezvous.endpoint:
         settings[variable("etcd_endpoint")] = job.spec.rendezvous.endpoint
-    has_hook = hook_can_load(job.spec.template.trainer, job.spec.launcher)
-    is_stock = job.spec.rendezvous.backend != "Managed" or not has_hook
+    is_stock = common.expects_stock_handler(job)
     if is_stock:
         settings[variable("expects_stock")] = 1
     container = {

@@ -1,4 +1,4 @@
-"""What a job owns besides its pods: its token, its ConfigMaps, its Service and its NetworkPolicy."""
+"""What a job owns besides its pods: its token, its ConfigMaps and its Service."""
 
 import base64
 
@@ -7,13 +7,7 @@ from elasticjob_api import Object, names
 from elasticjob_api.job import Job
 from elasticjob_operator.resources import common
 
-OPERATOR_LABELS = {"app.kubernetes.io/name": "elasticjob", "app.kubernetes.io/component": "operator"}
 _PORTS = {"tcp-c10d": STORE_PORT, "tcp-control": CONTROL_PORT}
-
-
-def _tcp(port: int) -> Object:
-    """With the API server's default spelled out, so that a stored object compares equal to a new one."""
-    return {"port": port, "protocol": "TCP"}
 
 
 def token_secret(job: Job, config: common.Config) -> Object:
@@ -49,31 +43,6 @@ def rendezvous_service(job: Job) -> Object:
         "metadata": common.metadata(job, names.service(job.name)),
         "spec": {
             "selector": common.labels(job, names.COORDINATOR),
-            "ports": [{"name": name, "targetPort": port, **_tcp(port)} for name, port in _PORTS.items()],
-        },
-    }
-
-
-def network_policy(job: Job, config: common.Config) -> Object:
-    """The c10d store has no authentication, and stock agents unpickle what is in it."""
-    sources: list[Object] = [{"podSelector": {"matchLabels": common.labels(job)}}]
-    if any(role.template.spec.to_json().get("hostNetwork") for role in job.spec.roles.values()):
-        # Such pods look like their nodes. No list admits everybody, for want of the nodes' addresses.
-        sources = [*sources, *({"ipBlock": {"cidr": cidr}} for cidr in config.node_cidrs)] if config.node_cidrs else []
-    operator = {
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": config.namespace}},
-        "podSelector": {"matchLabels": OPERATOR_LABELS},
-    }
-    return {
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": common.metadata(job, job.runtime_name),
-        "spec": {
-            "podSelector": {"matchLabels": common.labels(job, names.COORDINATOR)},
-            "policyTypes": ["Ingress"],
-            "ingress": [
-                {**({"from": sources} if sources else {}), "ports": [_tcp(STORE_PORT), _tcp(CONTROL_PORT)]},
-                {"from": [operator], "ports": [_tcp(CONTROL_PORT)]},
-            ],
+            "ports": [{"name": name, "targetPort": port, **common.port(port)} for name, port in _PORTS.items()],
         },
     }

@@ -4,15 +4,18 @@ import json
 
 from elasticjob.protocol.settings import ATTACH_BY_DEFAULT, MAX_PODS, STOCK_HANDLER_OPTIONS, STORE_PORT, variable
 from elasticjob_api import Object, names
-from elasticjob_api.command import uncounted_claims
+from elasticjob_api.command import hook_can_load, uncounted_claims
 from elasticjob_api.job import Job
 from elasticjob_api.log_volume import log_volume
 from elasticjob_api.spec import Role, Surplus
 from elasticjob_operator.resources import common, gang
+from elasticjob_operator.resources.secrets import point_out_secrets
 
 # The stock agent spends one on each lost peer too, and its own default is none.
 _STOCK_MAX_RESTARTS = 10
-_DEFAULT_GRACE_SECONDS = 30
+# Most pods do not need it, so its failure does not stop them.
+_INTRODUCTION = "trap exit TERM; `command -v python || echo python3` -S -m elasticjob.agent.introduction & wait"
+_STOP_SECONDS = 30  # what Kubernetes gives any pod to stop. A drain comes before that
 
 
 def worker_pod(
@@ -26,6 +29,8 @@ def worker_pod(
     if job.spec.surplus is not None and index in job.status.ledger.surplus:
         _make_surplus(template, job.spec.surplus)
     spec["restartPolicy"] = "Never"
+    drain_seconds = 0 if common.expects_stock_handler(job) else job.spec.resize.drain_seconds
+    spec.setdefault("terminationGracePeriodSeconds", drain_seconds + _STOP_SECONDS)
     if spec.get("hostNetwork"):
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     if "serviceAccountName" not in spec:
@@ -41,6 +46,7 @@ def worker_pod(
         volumes.append(common.runtime_volume(job))
         mounts.append(common.runtime_mount())
         _put_runtime_in_reach(trainer)
+        point_out_secrets(spec, trainer)
 
     common.provide_temporary_folder(spec, trainer)
 
@@ -48,6 +54,9 @@ def worker_pod(
     overridden = {str(entry.get("name")) for entry in theirs}
     ours = [*_hook_variables(job, role, index, spec), *_torchrun_variables(job, role)]
     trainer["env"] = [entry for entry in ours if entry["name"] not in overridden] + theirs
+
+    if not (hook_can_load(role.template.trainer, job.spec.launcher) or job.spec.rendezvous.endpoint):
+        _introduce_to_store(job, spec, trainer, _hook_variables(job, role, index, spec))
 
     metadata = common.pod_metadata(job, role.name, index, trainer_name, template.get("metadata", {}))
     gang.enlist(job, role.name, metadata, spec)
@@ -80,6 +89,25 @@ def _put_runtime_in_reach(trainer: Object) -> None:
     trainer["env"].append({"name": "PYTHONPATH", "value": ":".join([f"{common.RUNTIME_PATH}/runtime.zip", *theirs])})
 
 
+def _introduce_to_store(job: Job, spec: Object, trainer: Object, settings: list[Object]) -> None:
+    """The store admits only addresses that it knows, and the network may change a pod's. The hook would see to that."""
+    if not trainer.get("command"):
+        spec["volumes"].append(common.runtime_volume(job))
+    amounts = {kind: trainer.get("resources", {}).get(kind) or {} for kind in ("requests", "limits")}
+    container: Object = {
+        **{field: trainer[field] for field in ("image", "imagePullPolicy", "securityContext") if field in trainer},
+        "name": "elasticjob-introduction",
+        "command": [*common.LAUNCH, "sh", "-c", _INTRODUCTION],
+        "env": [*settings, *common.variables({"NVIDIA_VISIBLE_DEVICES": "void"})],
+        # A quota may demand them. They are not added to the trainer's.
+        "resources": {
+            kind: {name: of[name] for name in ("cpu", "memory") if name in of} for kind, of in amounts.items()
+        },
+        "volumeMounts": [common.runtime_mount()],
+    }
+    spec["initContainers"] = [*spec.get("initContainers", []), container]
+
+
 def _pod_address(name: str) -> Object:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
@@ -98,7 +126,7 @@ def _hook_variables(job: Job, role: Role, index: int, spec: Object) -> list[Obje
         "run_id": common.run_id(job),
         "backend": job.spec.rendezvous.backend,
         "coordinator_host": job.host,
-        "grace_seconds": spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
+        "grace_seconds": spec["terminationGracePeriodSeconds"],
         "nproc": role.nproc_per_node,
         "claims": uncounted_claims(role.template.trainer, role.nproc_per_node) or None,
         "launcher": job.spec.launcher,

@@ -7,7 +7,8 @@ import secrets
 import zlib
 from collections.abc import Collection
 
-from elasticjob_api.log_volume import log_volume
+from elasticjob_api import names
+from elasticjob_api.log_volume import LogVolume, log_volume
 from kubectl_elasticjob import in_pod
 from kubectl_elasticjob.cluster.api import Api
 from kubectl_elasticjob.cluster.execution import Execution
@@ -23,13 +24,31 @@ Copies = dict[str, dict[int, bytes]]  # each pod's files, by their numbers
 
 
 def read_copies(api: Api, snapshot: Snapshot, indexes: Collection[int], tail: int | None) -> Copies | None:
-    """None if the job keeps no copies. A worker that runs is the quickest way to the volume."""
-    job = snapshot.job
+    """None if the job keeps no copies. Only its own user may read a copy, and each role may run as another."""
+    job, copies = snapshot.job, Copies()
     volumes = {name: logs for name, role in job.spec.roles.items() if (logs := log_volume(job, role.template))}
     if not volumes:
         return None
-    role, logs = list(volumes.items())[-1]
-    order = {"folder": logs.folder, "indexes": sorted(indexes), "tail": -1 if tail is None else tail}
+    role = list(volumes)[-1]
+    while True:
+        logs = volumes.pop(role)
+        order = {"folder": logs.folder, "indexes": sorted(indexes), "tail": -1 if tail is None else tail}
+        read, denied = _read_as(role, api, snapshot, logs, order)
+        copies |= read
+        roles = [pod.removeprefix(f"{job.name}-").rpartition("-")[0] for pod in denied]
+        if not (role := next((each for each in roles if each in volumes), "")):
+            break
+        indexes = [names.index_of(pod) for pod in denied]
+    if denied and not copies:
+        raise PluginError(f"the copy of {denied[0]} belongs to another user than the one that the job now runs as")
+    return copies
+
+
+def _read_as(
+    role: str, api: Api, snapshot: Snapshot, logs: LogVolume, order: dict[str, object]
+) -> tuple[Copies, list[str]]:
+    """A worker that runs is the quickest way to the volume."""
+    job = snapshot.job
     workers = [pod for pod in snapshot.workers.values() if pod.role == role and pod.is_running and not pod.deleted_by]
     if workers and not snapshot.has_ended:
         with contextlib.suppress(PluginError):  # it may have ended meanwhile
@@ -40,7 +59,8 @@ def read_copies(api: Api, snapshot: Snapshot, indexes: Collection[int], tail: in
         return _ask(api, pod, CONTAINER, order)
 
 
-def _ask(api: Api, pod: str, container: str, order: dict[str, object]) -> Copies:
+def _ask(api: Api, pod: str, container: str, order: dict[str, object]) -> tuple[Copies, list[str]]:
+    """Also returns the pods whose copies it may not read."""
     copies: Copies = {}
     # The command's first word becomes the shell's $0.
     with contextlib.closing(Execution(api, pod, container, [*_ANY_PYTHON, *in_pod.command("read_logs")])) as reader:
@@ -53,4 +73,4 @@ def _ask(api: Api, pod: str, container: str, order: dict[str, object]) -> Copies
             raise PluginError(f"the answer of pod {pod} is damaged") from None
     if "error" in message:
         raise PluginError(message["error"])
-    return copies
+    return copies, message["denied"]

@@ -38,9 +38,13 @@ def main() -> None:
         for path in folder.iterdir() if folder.exists() else ():
             if (match := FILE_NAME.fullmatch(path.name)) and int(match[2]) in indexes:
                 pods.setdefault(match[1], {})[int(match[3])] = path
+        denied = []
         for pod, files in pods.items():
-            send_pod(pod, files, order["tail"])
-        send(done=True)
+            try:
+                send_pod(pod, files, order["tail"])
+            except PermissionError:  # its group runs as another user
+                denied.append(pod)
+        send(denied=denied)
     except OSError as error:
         send(error=str(error))
     select.select([sys.stdin], [], [], WAIT_SECONDS)  # a runtime may drop the last output of a command that has ended

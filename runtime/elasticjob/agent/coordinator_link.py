@@ -9,7 +9,9 @@ import threading
 import time
 from collections.abc import Callable
 
+from elasticjob.agent.introduction import offer_proof
 from elasticjob.agent.output import log
+from elasticjob.agent.pod_secrets import pod_secrets
 from elasticjob.protocol import wire
 from elasticjob.protocol.messages import AgentState, Beat, Hello, Orders, Refusal
 from elasticjob.protocol.summaries import Summary
@@ -33,7 +35,8 @@ class CoordinatorLink:
         self.idle_seconds = 0.0
         self.is_connected = False
         self._endpoint = endpoint
-        self._hello = hello
+        self._proof, self._hello = offer_proof(state.address), hello
+        self._mask = pod_secrets().masker.mask_message
         self._on_orders = on_orders
         self._socket: socket.socket | None = None
         self._sending = threading.RLock()
@@ -48,10 +51,10 @@ class CoordinatorLink:
 
     def send_summary(self, summary: Summary) -> None:
         """One that is lost with a connection is not sent again, since the next one follows soon."""
-        self._send(summary)
+        self._send(self._mask(summary))
 
     def _send_state(self) -> None:
-        self._send(dataclasses.replace(self.state, clock=time.monotonic()))
+        self._send(dataclasses.replace(self._mask(self.state), clock=time.monotonic()))
 
     def _send(self, message: object) -> None:
         with self._sending, contextlib.suppress(OSError):  # the reader notices, and reconnects
@@ -81,6 +84,7 @@ class CoordinatorLink:
         with self._sending:
             # The old connection stayed open until now, because the coordinator takes a closed one for a dead agent.
             old, self._socket = self._socket, connection
+            self._send(self._proof)
             self._send(self._hello)
             self._send_state()
         if old:

@@ -13,10 +13,19 @@ import torch
 
 from elasticjob.agent import claims, network
 from elasticjob.agent.handler import BACKEND, ManagedHandler
+from elasticjob.agent.introduction import introduce_to_store
 from elasticjob.agent.log_copy import copying_log
 from elasticjob.agent.output import log
+from elasticjob.agent.pod_secrets import pod_secrets
 from elasticjob.protocol.channel import UNLAUNCHED_VARIABLE
-from elasticjob.protocol.settings import MAX_PODS, STOCK_HANDLER_OPTIONS, STORE_NOTE_KEY, STORE_PORT, WorkerSettings
+from elasticjob.protocol.settings import (
+    MAX_PODS,
+    STOCK_HANDLER_OPTIONS,
+    STORE_NOTE_KEY,
+    STORE_PORT,
+    TOKEN_VARIABLE,
+    WorkerSettings,
+)
 from elasticjob.upstream import torchrun
 
 _STORE_TIMEOUT = datetime.timedelta(minutes=10)  # the coordinator may still be pulling its image
@@ -28,14 +37,17 @@ def install_hook(launcher_module: Any) -> None:
 
 @contextlib.contextmanager
 def _in_job(config: Any) -> Iterator[None]:
-    settings = WorkerSettings.read(os.environ)
-    with network.claim_pod(settings.pod, settings.run_id), copying_log(settings.log_dir, settings.pod):
+    token, masker = pod_secrets()
+    settings = WorkerSettings.read({**os.environ, TOKEN_VARIABLE: token})
+    with network.claim_pod(settings.pod, settings.run_id), copying_log(settings.log_dir, settings.pod, masker):
         os.environ.pop(UNLAUNCHED_VARIABLE, None)
         if config.nproc_per_node == 1:  # any other number was the user's choice
             settings = claims.with_claimed_gpus(settings, sys.argv, torch.cuda.device_count)
         _configure(config, settings)
         if settings.backend == "Managed":
             _supply_handler(config, settings)
+        elif not settings.etcd_endpoint:
+            introduce_to_store(settings)
         if config.rdzv_backend != BACKEND:
             torchrun.name_this_host(settings.address)
         yield
@@ -74,5 +86,6 @@ def _report_unsupported_torch(why: str, settings: WorkerSettings) -> None:
         "never preloads modules, and sets no SLURM variables"
     )
     log(message)
+    introduce_to_store(settings)
     store = vars(torch.distributed)["TCPStore"](settings.coordinator_host, STORE_PORT, timeout=_STORE_TIMEOUT)
     store.set(STORE_NOTE_KEY, message)

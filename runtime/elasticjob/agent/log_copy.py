@@ -2,6 +2,7 @@
 
 The copy is in files named POD.NUMBER.log, whose lines begin with their time. The job's oldest files go first, so a
 missing number shows a reader what is missing. A copy that is complete ends with LOG_END.
+Only the pod's user may read it.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
+from elasticjob.agent.masking import MaskedStream, Masker
 from elasticjob.agent.output import Relay, log
 from elasticjob.checkpoint_folder import cause_of
 from elasticjob.protocol.settings import LOG_END, LOG_FOLDER, MAX_LOG_BYTES
@@ -31,30 +33,34 @@ _WRITE_SECONDS = 0.5
 _CLOSE_SECONDS = 2.0
 
 
+def _is_ours(folder: Path) -> bool:
+    return folder.parent.parent.name == LOG_FOLDER
+
+
 def _prune(folder: Path) -> None:
+    """Earlier jobs with this name share the room, so their logs stay until newer lines need it."""
     facts, room = {}, MAX_LOG_BYTES
-    for path in folder.glob("*.log"):
-        with contextlib.suppress(FileNotFoundError):  # other pods do the same
+    for path in folder.parent.glob("*/*.log") if _is_ours(folder) else folder.glob("*.log"):
+        with contextlib.suppress(OSError):  # other pods do the same
             facts[path] = path.stat()
     for path in sorted(facts, key=lambda path: facts[path].st_mtime_ns, reverse=True):
         if (room := room - facts[path].st_size) < 0:
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
+                if path.parent != folder:
+                    path.parent.rmdir()  # once it is empty
 
 
 def _make(folder: Path) -> None:
-    """Removes the logs of earlier jobs with this name, but only in a folder that is surely ours."""
-    is_ours = folder.parent.parent.name == LOG_FOLDER
-    for path in (folder.parent.parent, folder.parent) if is_ours else ():
+    for path in (folder.parent.parent, folder.parent, folder) if _is_ours(folder) else (folder,):
         with contextlib.suppress(FileExistsError):
             path.mkdir(parents=True)
             with contextlib.suppress(OSError):
                 shutil.copymode(path.parent, path)  # other images run as other users
-    with contextlib.suppress(FileExistsError):
-        folder.mkdir(parents=True)
-        with contextlib.suppress(OSError):
-            shutil.copymode(folder.parent, folder)
-        for earlier_job in set(folder.parent.iterdir()) - {folder} if is_ours else ():
-            shutil.rmtree(earlier_job, ignore_errors=True)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _stamped(lines: list[bytes]) -> bytes:
@@ -64,14 +70,18 @@ def _stamped(lines: list[bytes]) -> bytes:
 
 
 class LogCopy:
-    def __init__(self, folder: Path, pod: str) -> None:
+    def __init__(self, folder: Path, pod: str, masker: Masker) -> None:
         self._folder, self._pod = folder, pod
         self._waiting, self._dropped = bytearray(), 0
         self._unfinished = {1: b"", 2: b""}
+        self._masked = {stream: MaskedStream(masker) for stream in self._unfinished}
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._number, self._size = -1, 0
 
     def on_data(self, stream: int, data: bytes) -> None:
+        self._add(stream, self._masked[stream].feed(data))
+
+    def _add(self, stream: int, data: bytes) -> None:
         with self._lock:
             *lines, rest = (self._unfinished[stream] + data).split(b"\n")
             self._unfinished[stream] = rest[rest.rfind(b"\r", 0, -1) + 1 :][:_LINE_BYTES]
@@ -81,8 +91,9 @@ class LogCopy:
                 self._dropped += len(lines)
 
     def close(self) -> None:
-        for stream, rest in self._unfinished.items():
-            self.on_data(stream, b"\n" * bool(rest))
+        for stream, masked in self._masked.items():
+            self._add(stream, masked.end())
+            self._add(stream, b"\n" * bool(self._unfinished[stream]))
         self._closing.set()
 
     def write_until_closed(self) -> None:
@@ -112,7 +123,8 @@ class LogCopy:
                 raise OSError(errno.ENOSPC, f"the volume has less than {_SPARE_BYTES >> 20} MiB free")
             with self._lock:
                 text = self._waiting[: self._waiting.rfind(b"\n", 0, _FILE_BYTES) + 1]
-            with path.open("ab") as file:  # a network file system sends the data when the file is closed
+            # A network file system sends the data when the file is closed.
+            with open(path, "ab", opener=_open_privately) as file:
                 file.write(text)
             with self._lock:
                 del self._waiting[: len(text)]
@@ -138,12 +150,12 @@ def _holds_data(pipe: int) -> bool:
 
 
 @contextlib.contextmanager
-def copying_log(folder: str, pod: str) -> Iterator[None]:
+def copying_log(folder: str, pod: str, masker: Masker) -> Iterator[None]:
     """Sends all that this process and its children print through the copy. A terminal is left as it is."""
     if not folder or os.isatty(1):
         yield
         return
-    copy, originals = LogCopy(Path(folder), pod), {stream: os.dup(stream) for stream in (1, 2)}
+    copy, originals = LogCopy(Path(folder), pod, masker), {stream: os.dup(stream) for stream in (1, 2)}
     streams = (1,) if os.path.sameopenfile(1, 2) else (1, 2)  # after 2>&1, the lines must keep their order
     relays = [Relay(stream, None, functools.partial(copy.on_data, stream)) for stream in streams]
     os.dup2(relays[0].inlet, 1)

@@ -28,7 +28,7 @@ def wants_prefix(env: Mapping[str, str]) -> bool:
     return env.get("LOCAL_WORLD_SIZE", "1") != "1" and env.get(PREFIX_VARIABLE) != "0"
 
 
-def _write(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     with contextlib.suppress(OSError):
         while data:
             data = data[os.write(descriptor, data) :]
@@ -51,13 +51,13 @@ class _SharedLog:
             else:
                 start = prefix if self._after_return and data[:1] not in b"\r\n" else b""
             self._unfinished, self._after_return = None if end else (writer, prefix), data.endswith(b"\r")
-            _write(descriptor, start + body + end)
+            write_all(descriptor, start + body + end)
 
     def end_line(self, writer: Relay, descriptor: int) -> None:
         with self._lock:
             if self._unfinished and self._unfinished[0] is writer:
                 self._unfinished = None
-                _write(descriptor, b"\n")
+                write_all(descriptor, b"\n")
 
 
 _logs: dict[tuple[int, int], _SharedLog] = {}  # by file, since both streams may lead to one
@@ -113,5 +113,5 @@ class Relay:
         if self._log and self._prefix:
             self._log.write(self, self._destination, self._prefix(), data)
         else:
-            _write(self._destination, data)
+            write_all(self._destination, data)
         self._moved_at = time.monotonic()

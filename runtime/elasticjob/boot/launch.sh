@@ -11,6 +11,21 @@ if [ "$ELASTICJOB_LAUNCHER" = Operator ]; then
   esac
 fi
 
+if [ -n "$ELASTICJOB_MASK" ]; then
+  # The image's own Python may lie beside the command, and an older one may come first in PATH.
+  for elasticjob_python in python python3 "${1%/*}/python" ""; do
+    "$elasticjob_python" -I -S -c 'import sys; sys.exit(sys.hexversion < 0x03090000)' 2>/dev/null && break
+  done
+  if [ -n "$elasticjob_python" ]; then
+    set -- "$elasticjob_python" -I -S -c 'import sys
+sys.path.insert(0, sys.argv[1])
+from elasticjob.boot.masked_command import run
+run(sys.argv[2:])' "${0%/*}/runtime.zip" "$@"
+  else
+    echo "elasticjob: Secrets are not masked in this log, because PATH holds no Python 3.9 or newer" >&2
+  fi
+fi
+
 # dash drops variables whose names hold dots or hyphens, so those are handed on through env.
 # Newlines in their values travel as \001 meanwhile.
 elasticjob_words=$#

@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
+from elasticjob.boot import FIRST_PROCESS_VARIABLE
 from elasticjob.hooks.imports import OPTIMIZER_MODULE, STORES_MODULE, after_import
 from elasticjob.protocol import channel
 
@@ -37,11 +38,16 @@ def _launch_the_entrypoint() -> None:
     """A container without a command cannot be wrapped, so its ENTRYPOINT starts again under our launcher."""
     with open("/proc/self/cmdline", "rb") as file:  # noqa: PTH123
         words = [os.fsdecode(word) for word in file.read().split(b"\0")[:-1]]
-    if not any(word.rpartition("/")[2] in _LAUNCHERS for word in words[1:4]):
-        os.execv(sys.executable, [sys.executable, "-m", "elasticjob.agent", *words])
+    has_launcher = any(word.rpartition("/")[2] in _LAUNCHERS for word in words[1:4])
+    command = [sys.executable, *(words[1:] if has_launcher else ["-m", "elasticjob.agent", *words])]
+    if os.environ.get("ELASTICJOB_MASK") and FIRST_PROCESS_VARIABLE not in os.environ:
+        import_module("elasticjob.boot.masked_command").run(command)
+    if not has_launcher:
+        os.execv(sys.executable, command)
 
 
 def install(sitecustomize: str) -> None:
+    is_first = str(os.getpid()) == os.environ.get(FIRST_PROCESS_VARIABLE, "1")
     if "ELASTICJOB_POD" in os.environ:
         after_import(LAUNCHER_MODULE, _late("agent.launcher", "install_hook"))
         if sys.argv[0].rpartition("/")[2] == "torchrun":  # collecting garbage takes a fifth of its import of torch
@@ -52,11 +58,11 @@ def install(sitecustomize: str) -> None:
             after_import(module, _late(f"upstream.{stack}", "launch_in_job"))
         after_import(STORES_MODULE, _late("safeguards.training_alone", "watch_stores"))
         after_import(OPTIMIZER_MODULE, _late("safeguards.training_alone", "watch_optimizers"))
-        if os.getpid() == 1:
+        if is_first:
             if os.environ.get("ELASTICJOB_LAUNCHER") == "Operator":
                 _launch_the_entrypoint()
             os.environ[channel.UNLAUNCHED_VARIABLE] = "1"
-    if os.getpid() == 1:
+    if is_first:
         import signal
 
         # A container's first process ignores SIGTERM unless it handles it, which torchrun does only once it trains.

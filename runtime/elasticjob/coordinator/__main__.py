@@ -9,7 +9,10 @@ import sys
 import time
 
 from elasticjob.coordinator.managed.round_manager import RoundManager
-from elasticjob.coordinator.server import Server
+from elasticjob.coordinator.rendezvous import Rendezvous
+from elasticjob.coordinator.server.addresses import Addresses
+from elasticjob.coordinator.server.control import Server
+from elasticjob.coordinator.server.store_gate import StoreGate
 from elasticjob.coordinator.stock.etcd import Etcd
 from elasticjob.coordinator.stock.polling import StockRendezvous
 from elasticjob.coordinator.stock.store import Store
@@ -24,9 +27,16 @@ async def main() -> None:
     epoch = time.time() - time.monotonic()
     if settings.expects_stock:
         importlib.import_module("torch")  # before we listen: loading its libraries stalls every thread
-    etcd, run_id = settings.etcd_endpoint, settings.run_id
-    backend = Etcd(etcd, run_id) if etcd else Store(settings.listen_address, int(settings.store_port), run_id)
-    await Server(settings, [StockRendezvous(backend, epoch), RoundManager(epoch, time.monotonic())]).serve()
+    addresses = Addresses()
+    stock: list[Rendezvous]
+    if settings.etcd_endpoint:
+        stock = [StockRendezvous(Etcd(settings.etcd_endpoint, settings.run_id), epoch)]
+    else:
+        store = Store(settings.run_id)
+        gate = StoreGate(addresses, store.endpoint)
+        await gate.open(settings.listen_address, int(settings.store_port))
+        stock = [gate, StockRendezvous(store, epoch)]
+    await Server(settings, [*stock, RoundManager(epoch, time.monotonic())], addresses).serve()
     sys.exit("the coordinator stops, because its store for the stock handler has failed")
 
 

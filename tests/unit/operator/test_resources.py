@@ -1,8 +1,8 @@
 import pytest
 
-from elasticjob_operator.resources import support
 from elasticjob_operator.resources.common import Config, labels
 from elasticjob_operator.resources.coordinator import coordinator_pod
+from elasticjob_operator.resources.network_policies import network_policies
 from elasticjob_operator.resources.worker import worker_pod
 from tests.support.objects import UID, make_job
 from tests.support.passes import Passes
@@ -40,6 +40,44 @@ def test_the_users_own_settings_are_kept():
     assert pod["metadata"]["labels"] == {**labels(job, "worker"), "sidecar.istio.io/inject": "true"}
     assert pod["spec"]["restartPolicy"] == "Never"
     assert worker_pod(job, 3, ["dead-node"]) == pod  # building leaves the template as it was
+
+
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [
+        ({}, 90),
+        ({"resize": {"drainSeconds": 600}}, 630),
+        ({"pod": {"terminationGracePeriodSeconds": 5}}, 5),
+        ({"rendezvous": {"backend": "C10d"}}, 30),  # which does not drain
+    ],
+)
+def test_the_grace_period_covers_the_drain(settings, seconds):
+    pod = worker_pod(make_job(**settings), 0, [])
+    assert pod["spec"]["terminationGracePeriodSeconds"] == int(variables(pod)["ELASTICJOB_GRACE_SECONDS"]) == seconds
+
+
+@pytest.mark.parametrize(
+    ("volume", "paths"),
+    [
+        ({"secret": {"secretName": "a"}}, '["/keys"]'),
+        ({"csi": {"driver": "secrets-store.csi.k8s.io"}}, '["/keys"]'),
+        ({"projected": {"sources": [{"configMap": {}}, {"secret": {"name": "a"}}]}}, '["/keys"]'),
+        ({"projected": {"sources": [{"configMap": {}}, {"secret": {"items": [{"path": "b"}]}}]}}, '["/keys/b"]'),
+        ({"projected": {"sources": [{"configMap": {}}]}}, None),
+        ({"configMap": {"name": "a"}}, None),
+    ],
+)
+def test_a_worker_is_told_which_files_are_secret(volume, paths):
+    job = make_job(
+        container={"volumeMounts": [{"name": "v", "mountPath": "/keys"}]}, pod={"volumes": [{"name": "v", **volume}]}
+    )
+    assert variables(worker_pod(job, 0, [])).get("ELASTICJOB_MASK") == paths
+
+
+def test_masking_can_be_turned_off():
+    container = {"envFrom": [{"secretRef": {"name": "a"}}], "env": [{"name": "ELASTICJOB_MASK", "value": ""}]}
+    pod = worker_pod(make_job(container=container), 0, [])
+    assert (variables(pod)["ELASTICJOB_MASK"], pod["spec"]["containers"][0]["envFrom"]) == ("", container["envFrom"])
 
 
 def test_the_coordinator_takes_no_gpu_and_no_queue():
@@ -138,11 +176,34 @@ def test_tokens_differ_by_job_and_holder_and_show_in_no_pod():
     ],
 )
 def test_who_may_reach_the_coordinator(host_network, cidrs, sources):
-    policy = support.network_policy(make_job(pod={"hostNetwork": host_network}), Config("key", "system", True, cidrs))
+    policy, of_workers = network_policies(
+        make_job(pod={"hostNetwork": host_network}), Config("key", "system", True, cidrs)
+    )
     workers, operator = policy["spec"]["ingress"]
     assert workers.get("from", []) == sources
     assert operator["ports"] == [{"port": 29401, "protocol": "TCP"}]
     assert policy["spec"]["policyTypes"] == ["Ingress"]
+    assert [rule.get("from", []) for rule in of_workers["spec"]["ingress"]] == [sources]
+    (left_out,) = of_workers["spec"]["podSelector"]["matchExpressions"]
+    assert left_out["values"] == ["coordinator", *["worker"] * host_network]
+
+
+def test_everybody_may_reach_the_ports_that_a_worker_declares():
+    sidecar = {"ports": [{"containerPort": 53, "protocol": "UDP"}, {"containerPort": "http"}, 7]}
+    job = make_job(
+        container={"ports": [{"containerPort": 6006}]},
+        pod={"initContainers": [sidecar, {"ports": 1}]},
+        template={"metadata": {"annotations": {"prometheus.io/port": "9090"}}},
+    )
+    ports = [{"port": 53, "protocol": "UDP"}, {"port": 6006, "protocol": "TCP"}, {"port": 9090, "protocol": "TCP"}]
+    assert network_policies(job, CONFIG)[1]["spec"]["ingress"][1] == {"ports": ports}
+
+
+def test_only_a_pod_without_the_hook_gets_an_init_container_and_that_takes_no_gpu():
+    assert "initContainers" not in worker_pod(make_job(rendezvous={"backend": "C10d"}), 0, [])["spec"]
+    resources = {"limits": {"nvidia.com/gpu": 8, "memory": "1Gi"}}
+    (init,) = worker_pod(make_job(container={"command": None, "resources": resources}), 0, [])["spec"]["initContainers"]
+    assert init["resources"] == {"requests": {}, "limits": {"memory": "1Gi"}}
 
 
 @pytest.mark.parametrize(

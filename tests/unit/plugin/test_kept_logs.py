@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
 import zlib
@@ -13,10 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elasticjob.agent import log_copy
+from elasticjob.agent.masking import Masker
 from elasticjob_api import last_lines
 from elasticjob_api.last_lines import LastLines
 from elasticjob_api.log_volume import log_volume
 from kubectl_elasticjob import in_pod
+from kubectl_elasticjob.cluster import stored_logs
+from kubectl_elasticjob.errors import PluginError
 from kubectl_elasticjob.logs import pieces
 from kubectl_elasticjob.logs.lines import Line
 from kubectl_elasticjob.logs.pieces import Piece
@@ -115,7 +119,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def copied(folder, *chunks, pod=POD):
-    copy = log_copy.LogCopy(folder, pod)
+    copy = log_copy.LogCopy(folder, pod, Masker({}))
     for chunk in chunks:
         copy.on_data(1, chunk)
     copy.close()
@@ -128,7 +132,7 @@ def read_back(folder, tail=-1):
         [sys.executable, "-S", *in_pod.command("read_logs")[1:]], input=order, text=True, capture_output=True
     )
     *files, last = map(json.loads, done.stdout.splitlines())
-    assert last == {"done": True}
+    assert last == {"denied": []}
     return pieces.from_copy(POD, {f["number"]: zlib.decompress(base64.b64decode(f["data"])) for f in files}, SEEN)
 
 
@@ -152,13 +156,43 @@ def test_the_oldest_lines_make_room_and_a_reader_can_tell(folder, monkeypatch):
     assert [line.text for line in piece.lines] == [f"step {step}" for step in range(500)][-len(piece.lines) :]
 
 
-def test_only_the_logs_of_an_earlier_job_are_removed(folder, tmp_path):
-    copied(folder.with_name("earlier"), b"a\n")
+def test_the_logs_of_an_earlier_job_stay_until_their_room_is_needed(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(log_copy, "_FILE_BYTES", 1000)
+    monkeypatch.setattr(log_copy, "MAX_LOG_BYTES", 5000)
+    copied(earlier := folder.with_name("earlier"), b"it failed\n")
     copied(folder, b"a\n")
+    assert [line.text for line in read_back(earlier).lines] == ["it failed"]
+    os.utime(earlier / f"{POD}.0.log", (0, 0))
+    copied(folder, *[b"step\n"] * 500)
     assert list(folder.parent.iterdir()) == [folder]
+
     (saves := tmp_path / "volume/saves").mkdir(parents=True)
+    (saves / "theirs.log").write_bytes(bytes(9000))
     copied(saves.with_name("logs"), b"a\n")
-    assert saves.exists()
+    assert (saves / "theirs.log").exists()
+
+
+def test_only_its_own_user_may_read_a_copy(folder):
+    copied(folder, b"a\n")
+    assert [path.stat().st_mode & 0o777 for path in folder.iterdir()] == [0o600]
+
+
+def test_each_copy_is_read_as_the_user_of_its_own_group(monkeypatch):
+    volume = {
+        "container": {"volumeMounts": [{"name": "v", "mountPath": "/v"}]},
+        "pod": {"volumes": [{"name": "v", **CLAIM}]},
+    }
+    job = make_job(checkpointDir="/v/a", groups=[{"name": "lead"}], **volume)
+    owners = {"demo-lead-0": "lead", "demo-worker-1": "worker"}
+
+    def read_as(role, *_):
+        return {pod: {} for pod in owners if owners[pod] == role}, [pod for pod in owners if owners[pod] != role]
+
+    monkeypatch.setattr(stored_logs, "_read_as", read_as)
+    assert stored_logs.read_copies(None, Snapshot(job.to_json()), [0, 1], None).keys() == owners.keys()
+    owners = {"demo-worker-1": "somebody else"}
+    with pytest.raises(PluginError, match="demo-worker-1 belongs to another user"):
+        stored_logs.read_copies(None, Snapshot(job.to_json()), [1], None)
 
 
 def test_the_last_room_on_a_volume_is_left_to_checkpoints(folder, monkeypatch, capsys):

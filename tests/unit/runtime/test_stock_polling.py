@@ -11,19 +11,17 @@ from elasticjob.coordinator.stock.polling import StockRendezvous
 from elasticjob.coordinator.stock.store import Store
 from elasticjob.protocol.messages import Intent, PodInfo, Standing
 from elasticjob.upstream import torchrun
-from tests.support.loopback import free_port
 from tests.support.waiting import wait_for
 
 INTENT = Intent({"pod": PodInfo(Standing.STARTING, "ip")}, 1, 1)
 
 
 def store_and_client():
-    port = free_port()
-    store = Store("127.0.0.1", port, "run")
+    store = Store("run")
     threading.Thread(target=store.open).start()  # which waits for the first caller
 
     def connect():
-        client = TCPStore("127.0.0.1", port, timeout=datetime.timedelta(seconds=30))
+        client = TCPStore(*store.endpoint, timeout=datetime.timedelta(seconds=30))
         wait_for(lambda: store._store)
         return client
 

@@ -56,7 +56,7 @@ class StockRendezvous(Rendezvous):
         return not self._thread.is_alive()
 
     def on_state(self, pod: str, state: AgentState, now: float) -> None:
-        """A job has one handler. Anyone can write to the store, so it is ignored once an agent has shown the token."""
+        """A job has one handler, so the store is ignored once a managed agent has reported."""
         self._has_managed_agents = True
 
     def view(self, now: float) -> View | None:

@@ -19,11 +19,10 @@ _NO_STATE_YET = b"Y2FuaW1hZGFt"  # what the stock handler stores before its firs
 class Store:
     handler, is_always_used = "C10d", False
 
-    def __init__(self, address: str, port: int, run_id: str) -> None:
-        both = not address and socket.has_dualstack_ipv6()
-        family = socket.AF_INET6 if both else socket.AF_INET
-        self._listener = socket.create_server((address, port), family=family, backlog=4096, dualstack_ipv6=both)
-        self._address, self._port, self._run_id = address or "localhost", port, run_id
+    def __init__(self, run_id: str) -> None:
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)  # other pods come through the gate
+        self.endpoint: tuple[str, int] = self._listener.getsockname()
+        self._run_id = run_id
         self._state_key = torchrun.stock_state_key(run_id)
         self._store: Any = None
 
@@ -32,8 +31,7 @@ class Store:
         from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
         self._store = TCPStore(
-            self._address,
-            self._port,
+            *self.endpoint,
             is_master=True,
             timeout=datetime.timedelta(seconds=30),
             wait_for_workers=False,

@@ -12,6 +12,7 @@ import torch
 
 from elasticjob import checkpoint_folder as layout
 from elasticjob.checkpoint_folder import Folder
+from elasticjob.protocol import masks
 from elasticjob.protocol.messages import Kept
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import variable
@@ -136,7 +137,7 @@ class Stores:
                 raise layout.lost(
                     f"{store.folder.path} holds no whole checkpoint. The newest is {path.name}, but {why}"
                 )
-            if known and known.step and str(store.path_of(known.step)) == known.path:
+            if known and known.step and masks.could_be(known.path, str(store.path_of(known.step))):
                 raise layout.lost(f"this job saved {known.path}, but {store.folder.path} holds no checkpoint now")
         if not self._folders and link.is_managed and not (has_own_checkpoints or self._owner):
             message = "The job has no checkpointDir, so it begins at step 0 if it loses every pod"

@@ -11,8 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from elasticjob.coordinator.rendezvous import Rendezvous
+from elasticjob.coordinator.server.addresses import Addresses, caller_of
 from elasticjob.protocol import wire
-from elasticjob.protocol.messages import VERSION, AgentState, Beat, Hello, Intent, Refusal
+from elasticjob.protocol.address_proof import AddressProof
+from elasticjob.protocol.messages import VERSION, AgentState, Beat, Hello, Intent, Orders, Refusal
 from elasticjob.protocol.settings import MAX_PROCS, CoordinatorSettings
 from elasticjob.protocol.summaries import Summary
 
@@ -26,7 +28,11 @@ log = logging.getLogger(__name__)
 
 class _Connection(asyncio.Protocol):
     def __init__(self, server: Server) -> None:
-        self.pod: str | None = None  # None until the caller has proved who it is; empty for the operator
+        self.pod: str | None = None  # None until the caller has shown its token; empty for the operator
+        self.caller = ""
+        self.proof: AddressProof | None = None
+        self.held: dict[type, tuple[float, Any]] = {}  # its latest messages, until its address has been checked
+        self.check: asyncio.Task[None] | None = None
         self.seen_at = time.monotonic()
         self._server = server
         self._buffer = bytearray()
@@ -40,6 +46,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
+        self.caller = caller_of(transport)
         self._server.connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -83,10 +90,12 @@ class _Connection(asyncio.Protocol):
 
 
 class Server:
-    def __init__(self, settings: CoordinatorSettings, handlers: Sequence[Rendezvous]) -> None:
+    def __init__(self, settings: CoordinatorSettings, handlers: Sequence[Rendezvous], addresses: Addresses) -> None:
         """The operator gets the view of the first handler that has one."""
         self.connections: set[_Connection] = set()
-        self._settings, self._handlers = settings, handlers
+        self._settings, self._handlers, self._addresses = settings, handlers, addresses
+        self._unchecked: set[_Connection] = set()  # they have shown the token, but may not be the pods that they name
+        self._has_begun = False
         self._intent: Intent | None = None
         self._by_pod: dict[str, _Connection] = {}
         self._changed = asyncio.Event()
@@ -108,14 +117,26 @@ class Server:
 
     def on_line(self, connection: _Connection, line: bytes) -> None:
         if connection.pod is None:
-            self._admit(connection, wire.decode(line, Hello))
+            greeting = wire.decode(line, Hello, *(() if connection.proof else (AddressProof,)))
+            if isinstance(greeting, Hello):
+                self._on_hello(connection, greeting)
+            else:
+                connection.proof = greeting
             return
-        pod, now = connection.pod, connection.seen_at
-        message = wire.decode(line, Beat, *((AgentState, Summary) if pod else (Intent,)))
+        message = wire.decode(line, Beat, *((AgentState, Summary) if connection.pod else (Intent,)))
+        if isinstance(message, AgentState):
+            _check_state(connection.pod, message)
+        if isinstance(message, Beat):
+            connection.write(_BEAT)
+        if self._by_pod.get(connection.pod) is connection:
+            self._pass_on(connection.pod, message, connection.seen_at)
+        else:
+            connection.held[type(message)] = connection.seen_at, message
+
+    def _pass_on(self, pod: str, message: Any, now: float) -> None:
         if isinstance(message, Beat):
             for handler in self._handlers:
                 handler.on_beat(pod, message.idle_seconds, now)
-            connection.write(_BEAT)
             return
         if isinstance(message, Summary):
             for handler in self._handlers:
@@ -123,8 +144,8 @@ class Server:
             return
         if isinstance(message, Intent):
             self._intent = message
+            self._addresses.follow(message)
         else:
-            _check_state(pod, message)
             for handler in self._handlers:
                 handler.on_state(pod, message, now)
             self._reported.add(pod)
@@ -132,31 +153,64 @@ class Server:
 
     def on_close(self, connection: _Connection) -> None:
         self.connections.discard(connection)
+        self._unchecked.discard(connection)
         if connection.pod is not None and self._by_pod.get(connection.pod) is connection:
             del self._by_pod[connection.pod]
             for handler in self._handlers:
                 handler.on_disconnect(connection.pod, time.monotonic())
             self._changed.set()
 
-    def _admit(self, connection: _Connection, hello: Hello) -> None:
+    def _on_hello(self, connection: _Connection, hello: Hello) -> None:
         if hello.version != VERSION:
             raise wire.ProtocolError(f"this coordinator uses protocol version {VERSION}, not {hello.version}")
         expected = wire.digest(self._settings.token) if hello.pod else self._settings.operator_digest
         if not hmac.compare_digest(wire.digest(hello.token), expected):
             raise wire.ProtocolError("the token is not this job's")
-        if replaced := self._by_pod.get(hello.pod):
-            replaced.close()
         connection.pod = hello.pod
-        self._by_pod[hello.pod] = connection
-        self._reported.add(hello.pod)
+        if hello.pod:
+            self._unchecked.add(connection)
+            self._check_address(connection, hello.pod)
+        else:
+            self._admit(connection, "")
+
+    def _check_address(self, connection: _Connection, pod: str) -> None:
+        real = self._addresses.of(pod)
+        if self._addresses.is_of_pod(connection.caller, pod):
+            self._unchecked.discard(connection)
+            self._admit(connection, pod)
+        elif real and not connection.check:
+            connection.check = asyncio.create_task(self._call_back(connection, pod))
+        elif real is None and self._intent:
+            _stop_stale_round(connection)
+
+    async def _call_back(self, connection: _Connection, pod: str) -> None:
+        if not await self._addresses.learn(connection.caller, pod, connection.proof):
+            self._unchecked.discard(connection)
+            connection.refuse(f"the call comes from {connection.caller}, and pod {pod} has not made it")
         self._changed.set()
 
+    def _admit(self, connection: _Connection, pod: str) -> None:
+        if connection.proof and connection.proof.is_for_store:
+            connection.write(_BEAT)
+        elif (replaced := self._by_pod.get(pod)) is not connection:
+            if replaced:
+                replaced.close()
+            self._by_pod[pod] = connection
+            self._reported.add(pod)
+            for at, message in sorted(connection.held.values(), key=lambda held: held[0]):
+                self._pass_on(pod, message, at)
+            self._changed.set()
+
     def _step(self, now: float) -> None:
+        for connection in sorted(self._unchecked, key=lambda connection: connection.seen_at):
+            self._check_address(connection, connection.pod or "")
+        # A new coordinator would take the members that it is still calling back for lost.
+        self._has_begun |= self._intent is not None and not any(connection.check for connection in self._unchecked)
         for handler in self._handlers:
-            handler.intent = self._intent
+            handler.intent = self._intent if self._has_begun else None
             handler.step(now)
         self._close_silent_connections(now)
-        if self._intent is None:
+        if not self._has_begun:
             return
         view = next(filter(None, (handler.view(now) for handler in self._handlers)))
         self._send("", view)
@@ -179,6 +233,13 @@ class Server:
                 connection.refuse("the caller did not identify itself in time")
             elif now - connection.seen_at > timeout:
                 connection.close()
+
+
+def _stop_stale_round(connection: _Connection) -> None:
+    """The job has no such pod, so nothing that it says counts. But it may be one that was given up and still trains."""
+    _, state = connection.held.get(AgentState, (0, None))
+    if state and state.assignment:
+        connection.send_if_changed(Orders(ended=state.assignment.round, keep_from=state.assignment.round + 1))
 
 
 def _check_state(pod: str, state: AgentState) -> None:

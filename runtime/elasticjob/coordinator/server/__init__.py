@@ -1,0 +1,1 @@
+"""The coordinator's own port, and who may use it."""
