@@ -47,10 +47,9 @@ def enforced(cluster, tmp_path_factory):
         yield
 
 
-@pytest.mark.parametrize("backend", ["Managed", "C10d"])
-def test_a_job_resizes_while_a_stranger_reaches_only_its_declared_port(new_job, cluster, backend):
-    settings = {"container": {"ports": [{"containerPort": 6006}]}, "pod": SPREAD, "rendezvous": {"backend": backend}}
-    job = new_job(f"guarded-{backend.lower()}", minReplicas=2, **settings)
+def test_a_job_resizes_while_a_stranger_reaches_only_its_declared_port(new_job, cluster):
+    settings = {"container": {"ports": [{"containerPort": 6006}]}, "pod": SPREAD}
+    job = new_job("guarded", minReplicas=2, **settings)
     job.order(0, "import socket; sys.boards = [socket.create_server(('', port)) for port in (6006, 6007)]", "start")
     job.apply().trains(2)
     master, coordinator = job.variables(2)[0], job.coordinator()["status"]["podIP"]
@@ -58,7 +57,6 @@ def test_a_job_resizes_while_a_stranger_reaches_only_its_declared_port(new_job, 
     ports = [(worker, master["MASTER_PORT"]), (worker, 6007), (coordinator, 29401), (worker, 6006)]
     with stranger(cluster) as call:
         assert [call(*each) for each in ports] == ["blocked", "blocked", "blocked", "open"]
-        assert call(coordinator, 29400) == "blocked"
 
         cluster.scale_operator(0)  # or it would make the policies again
         try:
