@@ -669,11 +669,15 @@ spec:
                       enum:
                       - ScheduleChanged
                       - CheckpointDirTemporary
+                      - NonFinite
+                      - NoGradientExchange
+                      - DifferentStart
+                      - NothingTrained
                       type: string
                     maxItems: 16
                     type: array
-                    description: Reasons that do not hold the job's size. With ScheduleChanged, it resizes even if that changes
-                      the training.
+                    description: Reasons that neither fail the job nor hold its size. With ScheduleChanged, it resizes even
+                      if that changes the training or ends it early. A tolerated wrong result still shows in status.warnings.
                 type: object
                 description: What happens after a fault, such as an error in the script.
                 default: {}
@@ -1316,6 +1320,12 @@ spec:
                     type: string
                   suspectNode:
                     description: The node of the last fault, if a node can have caused that.
+                    type: string
+                  suspectStep:
+                    description: A digest of that fault's error, line and step, if it came after the first step.
+                    type: string
+                  movedFor:
+                    description: A digest of the error for which the job last left a node.
                     type: string
                 type: object
                 description: The operator's own notes, as early releases stored them. They move to ledgerLine.

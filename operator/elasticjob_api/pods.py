@@ -98,7 +98,7 @@ def parse_pod(body: Object) -> Pod:
     main_name = annotations.get(names.CONTAINER_ANNOTATION) or spec["containers"][0]["name"]
     containers = status.get("containerStatuses", [])
     main: Object = next((c for c in containers if c["name"] == main_name), {})
-    termination = _termination(main, status)
+    termination = _termination(main, spec, status)
     scheduled_at = conditions.get("PodScheduled", {}).get("lastTransitionTime") or metadata["creationTimestamp"]
     scheduler = spec.get("schedulerName", _DEFAULT_SCHEDULER)
     is_unseen = "nodeName" not in spec and "PodScheduled" not in conditions
@@ -137,9 +137,11 @@ def _time(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
 
-def _termination(main: Object, status: Object) -> Termination | None:
+def _termination(main: Object, spec: Object, status: Object) -> Termination | None:
+    """A native sidecar is stopped when the pod has failed, so its exit code says nothing."""
+    sidecars = {each["name"] for each in spec.get("initContainers", []) if each.get("restartPolicy") == "Always"}
     inits = status.get("initContainerStatuses", []) if status.get("phase") == "Failed" else []
-    for container in [main, *inits]:
+    for container in [main, *(each for each in inits if each["name"] not in sidecars)]:
         state = container.get("state", {}).get("terminated")
         if state and (container is main or state["exitCode"]):
             return Termination(container["name"], state["exitCode"], state.get("reason", ""), state.get("message", ""))

@@ -173,6 +173,11 @@ class FailureRule(Model):
     """The exit codes that the rule is for."""
 
 
+Tolerable = Literal[
+    "ScheduleChanged", "CheckpointDirTemporary", "NonFinite", "NoGradientExchange", "DifferentStart", "NothingTrained"
+]
+
+
 class FailurePolicy(Model):
     max_restarts: Annotated[Int32, Field(ge=0)] = 3
     """How many times the job restarts after its own faults. Disruptions and resizes never count."""
@@ -186,8 +191,9 @@ class FailurePolicy(Model):
     and a mistake in the code that comes twice at the same step ends the job."""
     replace_slow_pods: bool | None = None
     """Move a pod that the others keep waiting for to another node. Default: only name it."""
-    tolerate: list[Literal["ScheduleChanged", "CheckpointDirTemporary"]] | None = Field(default=None, max_length=16)
-    """Reasons that do not hold the job's size. With ScheduleChanged, it resizes even if that changes the training."""
+    tolerate: list[Tolerable] | None = Field(default=None, max_length=16)
+    """Reasons that neither fail the job nor hold its size. With ScheduleChanged, it resizes even if that changes the
+    training or ends it early. A tolerated wrong result still shows in status.warnings."""
 
 
 def _immutable(path: str) -> Object:

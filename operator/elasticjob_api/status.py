@@ -212,6 +212,10 @@ class Ledger(Model):
     """A digest of the last fault's error, line and step, if that was a mistake in the code."""
     suspect_node: str = ""
     """The node of the last fault, if a node can have caused that."""
+    suspect_step: str = ""
+    """A digest of that fault's error, line and step, if it came after the first step."""
+    moved_for: str = ""
+    """A digest of the error for which the job last left a node."""
 
     @property
     def is_first_pass(self) -> bool:

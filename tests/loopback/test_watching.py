@@ -216,7 +216,7 @@ def test_a_rank_that_runs_out_of_data_is_named_although_it_prints(waiting_job):
     brief = job.status["brief"]
     assert brief.startswith(f"Training has stalled after step 20. Rank {LAST} left the training loop after 20 steps")
     assert "began step 21 and waited in all_reduce" in brief
-    assert f"So the data is uneven. Rank {LAST} is in {pod_of(job, LAST)}. Give every rank the same number" in brief
+    assert f"Rank {LAST} is in {pod_of(job, LAST)}. If its data ran out, give every rank the same number" in brief
 
 
 def test_a_skipped_collective_is_named_and_the_job_is_not_restarted(waiting_job):

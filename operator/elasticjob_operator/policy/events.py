@@ -1,12 +1,15 @@
 """Events, and the sentences that more than one phase uses."""
 
+import re
 from dataclasses import dataclass
 
+from elasticjob.protocol.frames import is_own
 from elasticjob.protocol.reasons import Reason, has_stacks
-from elasticjob.protocol.text import headline, printable, shorten
+from elasticjob.protocol.text import headline, hint, printable, shorten
 from elasticjob_api.status import LastFailure
 
 _MAX_MESSAGE_BYTES = 1024  # what an Event's note holds
+_FRAME = re.compile(r'File "([^"\n]*)", line (\d+)')
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ def with_advice(message: str, reason_name: str) -> str:
     return sentences(message, reason and reason.entry.advice)
 
 
+def _own_line(traceback: str) -> str:
+    lines = [f"{file.rpartition('/')[2]}:{line}" for file, line in _FRAME.findall(traceback) if is_own(file)]
+    return f", at {shorten(lines[-1], 100)}," if lines else ""
+
+
 def describe_failure(failure: LastFailure) -> str:
     who = failure.pod if failure.rank is None else f"Rank {failure.rank} in {failure.pod}"
     if has_stacks(failure.reason, failure.message):
@@ -51,7 +59,8 @@ def describe_failure(failure: LastFailure) -> str:
         what = f"{who} was killed by {failure.signal}"
     elif failure.exit_code:
         error = headline(failure.message)
-        what = f"{who} exited with code {failure.exit_code}" + (f": {error}" if error else "")
+        what = f"{who}{_own_line(failure.message)} exited with code {failure.exit_code}" + f": {error}" * bool(error)
+        what = what if failure.advice else sentences(what, hint(failure.message))
     else:
         what = f"{who}: {shorten(' '.join(failure.message.split()), 600)}"
     return sentences(what, failure.detail, failure.advice)

@@ -67,6 +67,8 @@ class Verdict:
     events: Sequence[Event] = ()
     avoided_nodes: Sequence[AvoidedNode] = ()
     fault_node: str = ""  # the node of a new fault that is the second in a row there
+    fault_error: str = ""  # a digest of that fault
+    has_followed: bool = False  # the error for which the job left a node has come on another
     first_failure: FirstFailure | None = None  # the earliest that a new fault has pushed out of last_failure
 
 

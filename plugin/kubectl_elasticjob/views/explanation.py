@@ -81,7 +81,7 @@ def _verdict(status: Status, state: State, problem: State | None, waiting: list[
     if problem and problem.reason == Reason.STALLED:
         return "Stuck"
     if status.holds("Running"):
-        return "Degraded" if problem else "Training"
+        return "Degraded" if problem else "Starting" if state.reason == Reason.STARTING else "Training"
     pods_are_coming = bool(waiting) and all(_ends_by_itself(group.state) for group in waiting)
     is_moving = _ends_by_itself(state.reason) or (state.reason == Reason.BELOW_MINIMUM and pods_are_coming)
     if problem or not is_moving:

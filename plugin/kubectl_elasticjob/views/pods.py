@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from elasticjob.protocol.messages import MAX_LISTED_PODS
+from elasticjob.protocol.reasons import Reason
 from kubectl_elasticjob.views.snapshot import Snapshot
 
 _NOT_WAITING = ("Training", "Running", "Leaving", "Succeeded", "Failed", "Gone")
@@ -34,7 +35,8 @@ def view_pods(snapshot: Snapshot) -> list[PodView]:
     """Members come first, in rank order."""
     status = snapshot.status
     waiting = {entry.pod: entry for entry in status.rendezvous.waiting}
-    in_round, is_running = status.history[-1].pods if status.history else 0, status.holds("Running")
+    in_round, running = status.history[-1].pods if status.history else 0, status.holding("Running")
+    is_training = running is not None and running.reason != Reason.STARTING
     unlisted_pods_train = in_round > len(snapshot.members) and len(waiting) < MAX_LISTED_PODS
     views = []
     for name in dict.fromkeys([*snapshot.members, *snapshot.workers, *waiting]):
@@ -42,7 +44,7 @@ def view_pods(snapshot: Snapshot) -> list[PodView]:
         state, message = pod.state if pod else ("Gone", "")
         if name in waiting and state not in ("Leaving", "Succeeded", "Failed"):
             state, message = waiting[name].reason, waiting[name].message
-        elif state == "Running" and is_running and (ranks or unlisted_pods_train):
+        elif state == "Running" and is_training and (ranks or unlisted_pods_train):
             state = "Training"
         views.append(PodView(name, pod.role if pod else "", pod.node if pod else "", ranks, state, message))
     return views

@@ -25,6 +25,7 @@ from elasticjob.upstream.torchrun import TorchAgent
 
 BACKEND = "elasticjob"
 _POLL_SECONDS = 0.1
+_UNWATCHED_SECONDS = 1.0  # at the start of a round, so that watching does not lengthen a short pause
 _UNORDERED_STOP_SECONDS = 5.0  # used after a failure, when the coordinator sends no order to stop
 _DRAIN_SLACK_SECONDS = 1.0  # lets the coordinator end a drain first, since it reports who was late
 
@@ -33,7 +34,7 @@ def _entering(state: AgentState, assignment: Assignment) -> AgentState:
     """Forgets what was about the last round."""
     state = replace(state, failure=None, stacks=None, unreachable=[], trained=None, resumed=Resumed.NOT_YET, steps=None)
     state = replace(state, start="", holds_work=False, paused=False, handed_over=False, fallback="", standing_by=False)
-    return replace(state, phase=Phase.RUNNING, assignment=assignment)
+    return replace(state, phase=Phase.RUNNING, assignment=assignment, last_summary=None)
 
 
 class ManagedHandler(RendezvousHandler):
@@ -41,7 +42,8 @@ class ManagedHandler(RendezvousHandler):
         self._settings = settings
         self._join_timeout = join_timeout
         self._signal: signal.Signals | None = None
-        self._leave_by, self._summary_at = math.inf, 0.0
+        self._leave_by, self._summary_at, self._watch_from = math.inf, 0.0, 0.0
+        self._kept_in = 0
         self._supervisor: Supervisor
         self._woken = threading.Event()
         self._reachability = Reachability(settings.address, self._woken.set)
@@ -119,7 +121,7 @@ class ManagedHandler(RendezvousHandler):
         """Runs one round. Returns True if it was the job's last."""
         pods = count(assignment.pods, "pod")
         log(f"round {assignment.round}: rank {assignment.first_rank} of {assignment.world_size}, in {pods}")
-        self._link.idle_seconds = 0.0
+        self._link.idle_seconds, self._watch_from = 0.0, time.monotonic() + _UNWATCHED_SECONDS
         self._link.report(_entering(self._link.state, assignment))
         group = self._supervisor.enter(assignment)
         self._link.report(replace(self._link.state, start=self._supervisor.start))
@@ -162,19 +164,23 @@ class ManagedHandler(RendezvousHandler):
             steps=group.steps(),
         )
         self._supervisor.report(self._supervisor.with_way_in(state, group))
-        self._link.idle_seconds = group.idle_seconds() if orders.watch_progress or resumed else 0.0
-        if resumed and time.monotonic() >= self._summary_at:
+        is_watched = resumed or time.monotonic() >= self._watch_from
+        self._link.idle_seconds = group.idle_seconds() if orders.watch_progress or is_watched else 0.0
+        if orders.keep_checkpoint and self._kept_in != assignment.round:
+            self._kept_in = assignment.round
+            group.keep_checkpoint()
+        if is_watched and time.monotonic() >= self._summary_at:
             self._summary_at = time.monotonic() + seconds_between_summaries(assignment.world_size)
             self._link.send_summary(group.summary())
         if orders.send_stacks != (self._link.state.stacks is not None):
             self._link.report(replace(self._link.state, stacks=group.stacks() if orders.send_stacks else None))
 
     def _finish(self, group: WorkerGroup) -> Failure | None:
-        if self._link.state.phase is not Phase.FINISHED:
-            if failure := self._link.state.failure or self._supervisor.save_unfinished(group):
-                return failure
-            self._link.send_summary(group.summary())
-        self._supervisor.report(replace(self._link.state, phase=Phase.FINISHED, trained=group.trained()))
+        state = self._link.state
+        if state.phase is not Phase.FINISHED and (failure := state.failure or self._supervisor.save_unfinished(group)):
+            return failure
+        summary, trained = state.last_summary or group.summary(), group.trained()
+        self._supervisor.report(replace(self._link.state, phase=Phase.FINISHED, trained=trained, last_summary=summary))
         return None
 
     def _is_asked_to_leave(self) -> bool:
@@ -197,6 +203,9 @@ class ManagedHandler(RendezvousHandler):
         if self._is_asked_to_leave():
             log("leaving: this pod was asked to stop")
             raise SystemExit(128 + (self._signal or signal.SIGTERM))
+        if self.is_closed() and self._link.state.assignment:  # a traceback would hide the script's own last lines
+            log(f"leaving: {self._link.orders.note}")
+            raise SystemExit(1)
         if self.is_closed():
             raise RendezvousClosedError(self._link.orders.note)
 

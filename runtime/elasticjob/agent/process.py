@@ -34,6 +34,7 @@ Child = Union["subprocess.Popen[bytes]", ForkedProcess]
 
 _RECENT_OUTPUT_SECONDS = 5.0  # older output does not explain why a process died
 _SLOW_LOG_SECONDS = 5.0
+_PROBE_SECONDS = 5.0  # a program whose probe has not reported by then is taken to have none
 
 
 def _in_background(work: Callable[[], None]) -> threading.Thread:
@@ -81,6 +82,7 @@ class Process:
         self._stack: Stack | None = None
         self._last_stack: Stack | None = None  # as it failed
         self._round = 0
+        self._started_at, self._is_under_way = time.monotonic(), False
         self._resumed = Resumed.NOT_YET
         self._resumed_at = math.inf
         self._raised: Failure | None = None
@@ -145,7 +147,8 @@ class Process:
         if self._exited_at and self._exited_at < before and self.exit_code:
             recent = b"".join(data for at, data in list(self._errors) if at > self._exited_at - _RECENT_OUTPUT_SECONDS)
             message = last_lines(recent.decode(errors="replace"))
-            return self._with_memory(Failure(self.rank, self.exit_code, message, self._exited_at))
+            failure = Failure(self.rank, self.exit_code, message, self._exited_at)
+            return self._with_memory(self._with_place(failure) if self.exit_code < 0 else failure)
         return self.library.state.failure if self.library.state.round == self._round else None
 
     def is_dying(self) -> bool:
@@ -153,12 +156,21 @@ class Process:
 
     def check_progress(self) -> None:
         self._ask(channel.ASK_FOR_SUMMARY)
-        self.activity.check(self._python_pid or self.child.pid, self.child.pid, self._summary.is_waiting)
+        self.activity.check(self._python_pid or self.child.pid, self.child.pid, self._summary)
+
+    def keep_checkpoint(self) -> None:
+        self._ask(channel.ASK_TO_KEEP)
 
     def summary(self) -> RankSummary:
         """Its latest. In place, one from before the round may come for a moment."""
         is_current = not self.library.has_reported or self.library.state.round in (0, self._round)
-        return self.activity.added_to(self._summary if is_current else RankSummary(), self.rank)
+        summary = self.activity.added_to(self._summary if is_current else RankSummary(), self.rank)
+        return dataclasses.replace(summary, is_starting=self._is_starting())
+
+    def _is_starting(self) -> bool:
+        has_no_probe = self._python_pid is None and time.monotonic() > self._started_at + _PROBE_SECONDS
+        is_under_way = self._is_under_way and not self.library.has_reported
+        return not (self.resumed() is Resumed.STEP or is_under_way or has_no_probe)
 
     def ask_for_stack(self) -> None:
         self._stack, self._dump = self._last_stack, []
@@ -198,12 +210,22 @@ class Process:
             relay.catch_up(deadline)
         _in_background(self._reap_orphans)
 
+    def _with_place(self, failure: Failure) -> Failure:
+        """For a signal. The probe has dumped the stack, unless that was SIGKILL."""
+        has_crashed = any(line.startswith("Fatal Python error") for line in self._dump)
+        stack, steps = parse_stack(self.rank, self._dump if has_crashed else []), self.steps()
+        step, line = steps.last if steps else 0, stack.frames[0].rpartition("/")[2] if stack.trace else ""
+        inside = f", inside {stack.trace[0]}" if stack.trace[:1] not in ([], stack.frames[:1]) else ""
+        facts = [f"after step {step}" * bool(step), f"at {line}{inside}" * bool(line)]
+        detail = f"That was {', '.join(filter(None, facts))}" if any(facts) else ""
+        return dataclasses.replace(failure, detail=detail, step=step, place=f"{failure.exit_code} {line} {step}")
+
     def _with_memory(self, failure: Failure) -> Failure:
         if oom_kills() <= self._oom_kills_before:
             return failure
         limit, _ = limit_and_use() or (0, 0)
         detail = f"The pod's memory limit of {limit >> 20} MiB was reached" if 0 < limit < 1 << 50 else ""
-        return dataclasses.replace(failure, out_of_memory=True, is_mistake=False, detail=failure.detail or detail)
+        return dataclasses.replace(failure, out_of_memory=True, is_mistake=False, detail=detail or failure.detail)
 
     def _join_readers(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds  # a child that lives on keeps the pipes open
@@ -246,7 +268,11 @@ class Process:
             return
         if report.get("summary"):
             self._summary = wire.decode(report["summary"].encode(), RankSummary)
+        if "thread" in report:
+            self.activity.probe_thread = report["thread"]
+            return
         if "has_worked" in report:
+            self._is_under_way |= report["is_under_way"]
             if report["has_worked"]:
                 self.activity.on_work()
             return

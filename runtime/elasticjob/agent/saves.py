@@ -20,7 +20,10 @@ _MAX_SETTLE_SECONDS = 5.0  # the longest wait for a script that is always saving
 _LATE_SECONDS = 3.0
 _DRAIN_MARGIN_SECONDS = 2.0  # so that a wait in vain does not end as a drain that has timed out
 _MAX_FILES = 20_000
-_NOT_A_SAVE = re.compile(r"\.(log|txt|out|err|csv|jsonl|lock|wandb)$|tfevents|^\.nfs|^\.shared-")
+_NOT_A_SAVE = re.compile(
+    r"\.(log|txt|out|err|csv|jsonl|lock|wandb|ya?ml|toml|md|py|sh|png|jpe?g|html)$|tfevents|^\.nfs|^\.shared-"
+    r"|^(args|hparams|metrics|(\w+_)?results)\.json$"
+)
 _STEP = re.compile(r"(?:step|checkpoint|ckpt)[-_=]?0*(\d{1,9})(?!\d)")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from elasticjob.protocol.frames import Frame, own_frames
+from elasticjob.protocol.frames import Frame, own_frames, trace_of
 from elasticjob.protocol.messages import Stack
 
 _FRAME = re.compile(r'\s+File "(.*)", line (\S+) in (.*)')
@@ -18,4 +18,5 @@ def parse_stack(rank: int, dump: list[str]) -> Stack:
             frames = []
         elif frame := _FRAME.match(line):
             frames.append((frame[1], frame[2], frame[3]))
-    return Stack(rank, own_frames(frames) or ["(no Python stack)"], in_torch=bool(frames) and "/torch/" in frames[0][0])
+    in_torch = bool(frames) and "/torch/" in frames[0][0]
+    return Stack(rank, own_frames(frames) or ["(no Python stack)"], in_torch, trace=trace_of(frames))

@@ -20,7 +20,7 @@ from elasticjob.protocol import channel, messages, slurm, wire
 from elasticjob.protocol.messages import Assignment, Failure, Imports, Note, Resumed, Save, Stack, Steps, TrainerOrders
 from elasticjob.protocol.peer_errors import is_peer_failure
 from elasticjob.protocol.settings import WorkerSettings
-from elasticjob.protocol.summaries import Hold, Schedule, Summary
+from elasticjob.protocol.summaries import Hold, RankSummary, Schedule, Summary
 from elasticjob.upstream.torchrun import TorchAgent
 
 _PROGRESS_CHECK_SECONDS = 0.5
@@ -225,8 +225,13 @@ class WorkerGroup:
                 process.check_progress()
         return now - max((process.activity.progress_at for process in self._processes), default=now)
 
+    def keep_checkpoint(self) -> None:
+        for process in self._processes[:1]:
+            process.keep_checkpoint()
+
     def summary(self) -> Summary:
-        return Summary(self.round, [process.summary() for process in self._processes])
+        """Where torch runs a function, nothing is known of its processes."""
+        return Summary(self.round, [each.summary() for each in self._processes] or [RankSummary(self.first_rank)])
 
     def stacks(self) -> list[Stack]:
         for process in self._processes:

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from elasticjob.protocol.frames import own_frames
+from elasticjob.protocol.frames import Frame
 from elasticjob.protocol.text import shorten
 
 _PATH_KEY = "elasticjob_path"
@@ -47,9 +47,9 @@ def is_mistake(error: BaseException) -> bool:
     )
 
 
-def frames_of(error: BaseException) -> list[str]:
+def frames_of(error: BaseException) -> list[Frame]:
     steps = reversed(list(traceback.walk_tb(error.__traceback__)))
-    return own_frames((frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in steps)
+    return [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in steps]
 
 
 def note_path(error: BaseException, file: object) -> None:

@@ -1,6 +1,6 @@
 """Runs inside a training process, and tells the agent what cannot be seen from outside.
 
-Its thread sleeps until the agent first asks, which the agent does once training has begun.
+Its thread sleeps until the agent first asks, which the agent does a second after the round has begun.
 """
 
 from __future__ import annotations
@@ -24,9 +24,11 @@ from elasticjob.probe import errors, rank_reads, threads
 from elasticjob.probe.busy_thread import BusyThread
 from elasticjob.probe.import_recorder import ImportRecorder
 from elasticjob.probe.safety import safely
+from elasticjob.probe.schedule import schedule
 from elasticjob.probe.step_counter import counter
 from elasticjob.probe.watcher import Watcher
 from elasticjob.protocol import channel, wire
+from elasticjob.protocol.frames import own_frames, trace_of
 from elasticjob.protocol.messages import Failure, Resumed, Stack
 from elasticjob.protocol.peer_errors import is_peer_error, is_timeout
 from elasticjob.protocol.reasons import Reason
@@ -37,6 +39,7 @@ from elasticjob.upstream import pytorch
 _LOOK_MILLISECONDS = 110
 _GOLDEN_RATIO = 0.618034
 _ABORT_SECONDS = 3.0
+_CHECKS_WITH_COLLECTIVES = 4  # after which a script without an optimizer counts as under way
 
 
 class Probe:
@@ -54,6 +57,7 @@ class Probe:
         self._has_watched_aborts = False
         self._stop_watching_aborts: Callable[[], None] = lambda: None
         threads.dump_main_thread_on_signal(self._descriptor)
+        safely(threads.dump_on_crash)(self._descriptor)
         sys.excepthook = self._on_uncaught
         atexit.register(self._on_exit)
         _thread.start_new_thread(self._answer_the_agent, ())
@@ -107,17 +111,17 @@ class Probe:
 
     def _explain(self, failure: Failure, error: BaseException) -> Failure:
         position = counter.last or f"collective {pytorch.collectives_started()}"
-        place = f"{type(error).__name__} {errors.frames_of(error)[:1]} {position}" if counter.is_repeatable else ""
+        line = own_frames(errors.frames_of(error))[:1]
+        place = f"{type(error).__name__} {line} {position}" if counter.is_repeatable else ""
         detail = "" if failure.reason else errors.failed_write(error)
         failure = dataclasses.replace(failure, step=counter.last, place=place, is_mistake=errors.is_mistake(error))
         return dataclasses.replace(failure, reason=Reason.DISK_FULL, detail=detail) if detail else failure
 
     def _send_last_stack(self, error: BaseException, with_collectives: bool) -> None:
         """Reading the recorder takes a moment, which the survivors of a lost pod must not spend."""
-        recorded = self._watcher.stack(None).collectives if with_collectives else []
-        stack = Stack(
-            0, errors.frames_of(error), True, counter.last, is_waiting=True, has_failed=True, collectives=recorded
-        )
+        recorded, frames = self._watcher.stack(None).collectives if with_collectives else [], errors.frames_of(error)
+        stack = Stack(0, own_frames(frames), True, counter.last, is_waiting=True, has_failed=True)
+        stack = dataclasses.replace(stack, collectives=recorded, trace=trace_of(frames))
         self._send(stack=wire.encode(stack).decode(), is_last=True)
 
     def _before_abort(self) -> None:
@@ -142,17 +146,27 @@ class Probe:
         with contextlib.suppress(OSError):
             asked = os.read(self._descriptor, 64)
             main, seen, look = BusyThread(self._main_thread), (0, 0), safely(self._watcher.look)
-            poll = select.poll()
+            self._send(thread=_thread.get_native_id())
+            poll, busy_checks = select.poll(), 0
             poll.register(self._descriptor, select.POLLIN)
             for turn in itertools.count():
                 with self._in_torch:
-                    look()
+                    if any(seen):  # until then, the script may be in the middle of importing torch
+                        look()
+                    if channel.ASK_TO_KEEP in asked:
+                        self._watcher.keep_checkpoint()
                     if channel.ASK_FOR_STACK in asked and (stack := safely(self._watcher.stack)(self._main_frame())):
                         self._send(stack=wire.encode(stack).decode())
                     if channel.ASK_FOR_SUMMARY in asked:
                         before, seen = seen, (pytorch.collectives_started(), self._watcher.steps_seen)
-                        self._send(summary=self._summary(), has_worked=main.has_computed() or seen != before)
-                        safely(self._watch_aborts)()
+                        busy_checks += seen != before and not schedule.has_optimizer
+                        self._send(
+                            summary=self._summary(),
+                            has_worked=main.has_computed() or seen != before,
+                            is_under_way=busy_checks >= _CHECKS_WITH_COLLECTIVES,
+                        )
+                        if any(seen):
+                            safely(self._watch_aborts)()
                 # Uneven pauses, so that the looks do not fall at the same point of each step.
                 is_asked = poll.poll(_LOOK_MILLISECONDS * (0.5 + turn * _GOLDEN_RATIO % 1))
                 asked = os.read(self._descriptor, 64) if is_asked else b""

@@ -78,6 +78,7 @@ class ScheduleWatch:
         self._has_trainer = self._is_in_epochs = False
         self._batches: Any = None  # the sampler of the loader that was read last
         self._last_rates: tuple[float, ...] = ()
+        self.after_load: Callable[[Any], None] = lambda optimizer: None
         self._schedulers: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
         self._scheduler = ""
         self._rate = self._loaded_rate = 0.0
@@ -98,6 +99,7 @@ class ScheduleWatch:
         if (rate := _base_rate(optimizer)) != rate_before:
             self._loaded_rates[optimizer] = rate
         self.has_loaded_optimizer |= bool(optimizer.state) or rate != rate_before
+        self.after_load(optimizer)
 
     def watch_schedulers(self, module: ModuleType) -> None:
         def note(scheduler: Any) -> None:
@@ -186,6 +188,10 @@ class ScheduleWatch:
     def is_complete(self) -> bool:
         """Whether the script has taken enough steps to show its global batch."""
         return len(self._samples) > _STEPS_COUNTED or bool(self._global_batch)
+
+    @property
+    def has_optimizer(self) -> bool:
+        return bool(self._given_rates)
 
     def loss_text(self) -> str:
         for passes, (loss,) in self._losses.arrived():

@@ -52,8 +52,13 @@ class StepCounter:
         """Whether the next process would give this very step the same number."""
         return self.is_numbered or not self._saved
 
-    def watch(self, optimizer_module: ModuleType) -> None:
-        optimizer_module.register_optimizer_step_post_hook(self._on_step)
+    def watch(self, optimizer_module: ModuleType, after_step: Callable[[], None]) -> None:
+        def on_step(optimizer: Any, args: object, kwargs: object) -> None:
+            if not is_compiling():
+                self._on_step(optimizer)
+                after_step()
+
+        optimizer_module.register_optimizer_step_post_hook(on_step)
 
     def on_save(self) -> None:
         if self.last >= max(self._first, 1) and not self.is_exact:
@@ -75,8 +80,8 @@ class StepCounter:
         self.last = step
         self._write()
 
-    def _on_step(self, optimizer: Any, args: object, kwargs: object) -> None:
-        if is_compiling() or self.is_exact or not self._follower.follows(optimizer):
+    def _on_step(self, optimizer: Any) -> None:
+        if self.is_exact or not self._follower.follows(optimizer):
             return
         if not (self.last or self._first):
             self._first = count_in_state(optimizer)

@@ -11,15 +11,19 @@ from types import FrameType
 from elasticjob.protocol import channel
 
 
-def frame_of(thread: int) -> FrameType | None:
+def all_frames() -> dict[int, FrameType]:
     """Python 3.11 can deadlock if it collects garbage while it lists the frames."""
     if sys.version_info[:2] != (3, 11) or not gc.isenabled():
-        return sys._current_frames().get(thread)
+        return sys._current_frames()
     gc.disable()
     try:
-        return sys._current_frames().get(thread)
+        return sys._current_frames()
     finally:
         gc.enable()
+
+
+def frame_of(thread: int) -> FrameType | None:
+    return all_frames().get(thread)
 
 
 def dump_main_thread_on_signal(descriptor: int) -> None:
@@ -29,3 +33,9 @@ def dump_main_thread_on_signal(descriptor: int) -> None:
     """
     signal.signal(channel.STACK_SIGNAL, signal.SIG_IGN)  # what faulthandler puts back at exit
     faulthandler.register(channel.STACK_SIGNAL, descriptor, all_threads=False)
+
+
+def dump_on_crash(descriptor: int) -> None:
+    """The stack of the thread that has crashed. The script's own use of faulthandler comes first."""
+    if not faulthandler.is_enabled():
+        faulthandler.enable(descriptor, all_threads=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 from collections.abc import Iterable
 from types import CodeType, FrameType
 
@@ -13,20 +14,22 @@ def places_of(frames: Iterable[FrameType]) -> list[Place]:
     return [(frame.f_code, frame.f_lasti) for frame in frames]
 
 
-def _loop_around(code: CodeType, offset: int) -> range:
-    """The offsets of the innermost one. A loop is known by the jumps back to its start."""
+@functools.lru_cache(maxsize=64)
+def _loops_around(code: CodeType, offset: int) -> list[range]:
+    """Their offsets, innermost first. A loop is known by the jumps back to its start."""
     ends: dict[int, int] = {}
     for instruction in dis.get_instructions(code):
         is_loop = "JUMP" in instruction.opname and "NO_INTERRUPT" not in instruction.opname
         if is_loop and instruction.argval <= instruction.offset:
             ends[instruction.argval] = instruction.offset
-    loops = [range(start, end + 1) for start, end in ends.items() if start <= offset <= end]
-    return min(loops, key=len, default=range(0))
+    return sorted((range(start, end + 1) for start, end in ends.items() if start <= offset <= end), key=len)
 
 
-def has_left(at_a_step: list[Place], now: list[Place]) -> bool:
-    """Both are stacks, innermost first."""
-    for code, offset in at_a_step:
-        if "/torch/" not in code.co_filename and (loop := _loop_around(code, offset)):
-            return not any(other is code and at in loop for other, at in now)
-    return False
+def loops_left(at_a_step: list[Place], now: list[Place]) -> list[bool]:
+    """For each loop around the step, whether the script has left it. That list and both stacks are innermost first."""
+    return [
+        not any(other is code and at in loop for other, at in now)
+        for code, offset in at_a_step
+        if "/torch/" not in code.co_filename
+        for loop in _loops_around(code, offset)
+    ]

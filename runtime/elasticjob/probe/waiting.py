@@ -6,11 +6,12 @@ It is measured by looking at the flight recorder's counters about ten times a se
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 _LOOKS_KEPT, _LOOKS_NEEDED = 450, 280
 _STEPS_NEEDED = 20
 _STEPS_KEPT = 200
+_LOOKS_BEFORE_CHECK = 10
 _UNUSUAL = 1.5  # a step this much longer than the median holds something else, such as an evaluation or a save
 
 
@@ -18,14 +19,19 @@ class Waiting:
     def __init__(self, counters: Mapping[str, tuple[int, int]]) -> None:
         """`counters` are the collectives that each group has begun and finished. A broken group's never move again."""
         self.is_waiting = False
-        self._at_first = counters
+        self._idle = self._last = counters
+        self._unchanged = 0
         self._durations: collections.deque[float] = collections.deque(maxlen=_STEPS_KEPT)
         self._looks = self._waits = 0
         self._steps: collections.deque[tuple[float, int, int]] = collections.deque(maxlen=_LOOKS_KEPT)
 
-    def look(self, counters: Mapping[str, tuple[int, int]]) -> None:
+    def look(self, counters: Mapping[str, tuple[int, int]], is_unfinished: Callable[[], bool] = lambda: True) -> None:
+        """The second counter is the number of the one that finished last. It stays behind if two have overlapped."""
+        self._last, self._unchanged = counters, self._unchanged + 1 if counters == self._last else 0
+        if self.is_waiting and self._unchanged == _LOOKS_BEFORE_CHECK and not is_unfinished():
+            self._idle = counters
         self.is_waiting = any(
-            begun > finished and self._at_first.get(group) != (begun, finished)
+            begun > finished and self._idle.get(group) != (begun, finished)
             for group, (begun, finished) in counters.items()
         )
         if counters:

@@ -5,26 +5,32 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
 from types import FrameType, ModuleType
 from typing import Any
 
-from elasticjob.hooks.imports import after_import
+from elasticjob.hooks.imports import STORES_MODULE, after_import
 from elasticjob.hooks.installed import callers
-from elasticjob.probe import collectives, errors, training_loop, weights
+from elasticjob.probe import collectives, errors, threads, training_loop, weights
+from elasticjob.probe.last_good import LastGood
 from elasticjob.probe.safety import safely
 from elasticjob.probe.schedule import schedule
 from elasticjob.probe.step_counter import Follower, counter
 from elasticjob.probe.waiting import Waiting
+from elasticjob.probe.whereabouts import listed, whereabouts
 from elasticjob.protocol import channel, wire
-from elasticjob.protocol.frames import own_frames
+from elasticjob.protocol.frames import own_frames, trace_of
 from elasticjob.protocol.messages import Stack
 from elasticjob.protocol.schedules import hold_for
-from elasticjob.protocol.summaries import Hold, RankSummary, Schedule, Start
-from elasticjob.upstream import pytorch
+from elasticjob.protocol.settings import variable
+from elasticjob.protocol.summaries import Hold, Meeting, RankSummary, Schedule, Start
+from elasticjob.upstream import process_groups, pytorch
+from elasticjob.upstream.patches import after_each_call, around_each_call
 
 _SCALER_MODULES = ("torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler")
+_STEPS_BETWEEN_PLACES = 16  # a script may have one loop after another
 
 
 def _is_in_torch_distributed(frame: FrameType | None) -> bool:
@@ -44,16 +50,25 @@ class Watcher:
         self._find_start, self._report_hold = find_start, report_hold
         self._earlier_schedule = env.get(channel.SCHEDULE_VARIABLE)
         self._has_loaded_optimizer: bool | None = None
+        self._main = os.getpid(), threading.get_ident()
+        self._meeting: Meeting | None = None
+        self._last_good = LastGood(env.get(variable("checkpoint_dir"), ""))
+        self._sample: weights.WeightSample | None = None
+        self._resting: weights.WeightSample | None = None  # for a process that takes no step in its round
+        self._is_alone = False
+        self._updating = threading.Lock()
         self._begin_round({})
         counter.on_new_round = safely(lambda: self._begin_round(pytorch.collective_counters()))
 
     def _begin_round(self, counters: Mapping[str, tuple[int, int]]) -> None:
         self._taken, self._stepped_at, self._waiting = 0, 0.0, Waiting(counters)
-        self._sample: weights.WeightSample | None = None
+        self._resting, self._sample = self._sample or self._resting, None
+        self._first_step_at, self._began_wrong, self._loaded_after = 0.0, False, 0
 
     def install(self) -> None:
         hooks: dict[str, Callable[[ModuleType], None]] = {
-            "torch": lambda torch: pytorch.after_each_save(torch, self._after_save),
+            "torch": self._watch_saves,
+            STORES_MODULE: lambda module: process_groups.before_each_meeting(module, self._on_meeting),
             "torch.distributed.distributed_c10d": pytorch.check_counters,
             "torch.optim.optimizer": self._watch_optimizers,
             "torch.optim.lr_scheduler": schedule.watch_schedulers,
@@ -70,10 +85,22 @@ class Watcher:
     # On the script's thread
 
     def _watch_optimizers(self, module: ModuleType) -> None:
-        before_step = safely(self._before_step)
+        before_step, after_step = safely(self._before_step), safely(self._after_step)
         module.register_optimizer_step_pre_hook(lambda own, *_: None if pytorch.is_compiling() else before_step(own))
         schedule.watch_optimizers(module)
-        counter.watch(module)
+        schedule.after_load = self._after_load
+        counter.watch(module, after_step)
+
+    def _on_meeting(self, meeting: Meeting) -> None:
+        self._meeting = meeting
+
+    def _after_load(self, optimizer: Any) -> None:
+        if self._sample is None:
+            self._resting = weights.WeightSample(optimizer, self._non_finite)
+
+    def _after_step(self) -> None:
+        if self._sample:
+            self._sample.after_step()
 
     def _before_step(self, optimizer: Any) -> None:
         if not self._follower.follows(optimizer):
@@ -82,13 +109,17 @@ class Watcher:
         if self._start is None and not counter.is_exact:  # the library makes its own comparison
             self._has_loaded_optimizer = schedule.has_loaded_optimizer
             self._keep_schedule()
-        if self._sample is None or self._follower.is_new:
+        if is_new := self._sample is None or self._sample.optimizer() is not optimizer:
             self._start = self._start or self._find_start(counter.is_exact or schedule.has_loaded_optimizer)
             self._sample = weights.WeightSample(optimizer, self._non_finite)
+            self._resting, self._first_step_at = None, self._first_step_at or time.time()
+            self._is_alone = not (self._meeting or pytorch.collectives_started())
+        if is_new or self._taken % _STEPS_BETWEEN_PLACES == 0:
             self._place = training_loop.places_of(callers(sys._getframe(3)))
         now = time.monotonic()
         if self._taken:
             self._waiting.on_step(now - self._stepped_at)
+        assert self._sample is not None
         self._sample.take(self._taken, counter.last, optimizer)
         self._taken, self._stepped_at = self._taken + 1, now
 
@@ -103,6 +134,30 @@ class Watcher:
                 time.sleep(60)
         if own.why_fixed:
             self._report_hold(Hold.at(self._world_size, own.why_fixed))
+
+    def _watch_saves(self, torch: ModuleType) -> None:
+        def save(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            before_save()
+            return original(*args, **kwargs)
+
+        before_save = safely(self._before_save)
+        pytorch.after_each_save(torch, self._after_save)
+        around_each_call(torch, "save", save)
+        after_each_call(torch, "load", self._after_torch_load)
+
+    def _before_save(self) -> None:
+        """Only on the main thread, because the library's own saves must not wait for a GPU that is stuck."""
+        if self._is_first_rank and self._sample and (os.getpid(), threading.get_ident()) == self._main:
+            self._sample.take_now(None, counter.last)
+            self._update(self._sample)
+            self._keep_last_good(waits=True)
+
+    def _after_torch_load(self, *args: object, **kwargs: object) -> None:
+        self._loaded_after = self._taken
+
+    def _update(self, sample: weights.WeightSample) -> None:
+        with self._updating:
+            sample.update(self._waiting.step_seconds())
 
     def _after_save(self, file: object, error: Exception | None) -> None:
         if error:
@@ -123,17 +178,31 @@ class Watcher:
         return self._follower.calls
 
     def look(self) -> None:
-        self._waiting.look(pytorch.collective_counters())
+        self._waiting.look(pytorch.collective_counters(), process_groups.has_unfinished_collective)
+
+    def keep_checkpoint(self) -> None:
+        """The one from before this round."""
+        self._began_wrong = True
+
+    def _keep_last_good(self, waits: bool) -> None:
+        good_until = self._first_step_at if self._began_wrong else self._non_finite.good_until
+        if self._is_first_rank and (self._began_wrong or self._non_finite.has_bad_weights):
+            (self._last_good.finish if waits else self._last_good.begin)(good_until)
+
+    def _loops_left(self, main: FrameType | None) -> list[bool]:
+        return training_loop.loops_left(self._place, training_loop.places_of(callers(main)))
 
     def summary(self, main: FrameType | None, is_final: bool = False) -> RankSummary:
         sample, waiting, start = self._sample, self._waiting, self._start
-        if sample and is_final:
-            sample.take(None, counter.last)
-        if sample:
-            sample.update(waiting.step_seconds())
-        checksums = sample.checksums() if sample else {}
+        if watched := sample or self._resting:
+            if is_final:  # ranks that agree at the end have averaged their weights, unless they have loaded a file
+                watched.take_now(None if self._loaded_after == self._taken else self._taken, counter.last)
+            self._update(watched)
+        self._keep_last_good(waits=is_final)
+        checksums = sample.checksums(is_final) if sample else {}
         non_finite, since = self._non_finite.verdict(is_final)
         is_telling = self._is_first_rank and bool(checksums or self._taken > 1)
+        knows_schedule = schedule.is_complete if self._taken else is_final
         return RankSummary(
             step=counter.last,
             is_numbered=counter.is_numbered,
@@ -144,23 +213,32 @@ class Watcher:
             wait_share=waiting.share(),
             replicas=sample.replicas if sample else None,
             checksums=checksums,
-            bypasses_ddp=sample is not None and sample.bypasses_ddp(),
+            gradients=sample.gradients if sample else [],
+            bypasses_ddp=sample is not None and sample.bypasses_ddp,
+            shares_weights=sample is not None and sample.shared_at is not None,
+            is_alone=self._is_alone,
             non_finite=non_finite,
             non_finite_since=since,
-            schedule=schedule.schedule(self._world_size) if self._taken and schedule.is_complete else None,
+            stays_non_finite=self._non_finite.stays(),
+            last_good=self._last_good.sentence,
+            has_left_loops=bool(left := self._loops_left(main)) and all(left),
+            whereabouts=None if self._taken else whereabouts(main, threads.all_frames().values(), self._meeting),
+            schedule=schedule.schedule(self._world_size) if knows_schedule else None,
             has_loaded_optimizer=self._has_loaded_optimizer,
             start=dataclasses.replace(start, checksum=checksums.get("0", 0.0)) if start and is_telling else None,
         )
 
     def stack(self, main: FrameType | None) -> Stack:
-        frames = list(callers(main))
+        frames = listed(callers(main))
         latest = collectives.latest(pytorch.recorded_collectives())
         return Stack(
             rank=0,
-            frames=own_frames((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) for frame in frames),
-            in_torch=bool(frames) and "/torch/" in frames[0].f_code.co_filename,
+            frames=own_frames(frames),
+            in_torch=bool(frames) and "/torch/" in frames[0][0],
             step=counter.last,
             is_waiting=_is_in_torch_distributed(main) or not all(each.is_finished for each in latest),
-            has_left_loop=training_loop.has_left(self._place, training_loop.places_of(frames)),
+            has_left_loop=any(self._loops_left(main)[:1]),
             collectives=latest,
+            trace=trace_of(frames),
+            epoch_length=schedule.schedule(self._world_size).epoch_length,
         )

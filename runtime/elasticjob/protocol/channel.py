@@ -12,7 +12,7 @@ TEMPORARY_VARIABLE = "ELASTICJOB_TEMPORARY"  # a folder, which the agent removes
 UNLAUNCHED_VARIABLE = "ELASTICJOB_UNLAUNCHED"
 JOINS_IN_PLACE_VARIABLE = "ELASTICJOB_JOINS_IN_PLACE"  # its peers are past their set-up, and take no part in its own
 SCHEDULE_VARIABLE = "ELASTICJOB_SCHEDULE"  # the one that the process must keep. Unset if the job tolerates a change
-ASK_FOR_SUMMARY, ASK_FOR_STACK = b"?", b"!"  # what an agent writes to a probe
+ASK_FOR_SUMMARY, ASK_FOR_STACK, ASK_TO_KEEP = b"?", b"!", b"+"  # what an agent writes to a probe
 STACK_SIGNAL = 61  # makes the probe write its stack to the socket; it is SIGRTMAX - 3 on Linux
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Optional
 
-from elasticjob.protocol.summaries import Collective, Hold, Progress, Schedule, SlowRank
+from elasticjob.protocol.summaries import Collective, Hold, Progress, Schedule, SlowRank, Summary
 
 VERSION = 1
 DEFAULT_HEARTBEAT_TIMEOUT = 4.0
@@ -115,6 +115,8 @@ class Stack:
     has_failed: bool = False  # then its last collective is the one that failed
     has_left_loop: bool = False
     collectives: list[Collective] = field(default_factory=list)  # its latest in each group
+    trace: list[str] = field(default_factory=list)  # like `frames`, with those of libraries too
+    epoch_length: int = 0  # in batches, if that is known
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,7 @@ class AgentState:
     stacks: Optional[list[Stack]] = None
     unreachable: list[str] = field(default_factory=list)
     trained: Optional[bool] = None
+    last_summary: Optional[Summary] = None  # once it has finished, so that no coordinator sees the end without it
     resumed: Resumed = Resumed.NOT_YET
     holds_work: bool = False  # a planned end of the round should wait for it
     wants_drain: bool = False  # it was asked to leave
@@ -234,6 +237,7 @@ class Orders:
     memory_is_enough: bool = False  # enough members stay for a next round, so a drain needs no checkpoint
     size_is_held: bool = False  # another size is wanted, and a hold that can be lifted is in the way
     await_save: bool = False  # the drain is in no hurry, and can wait for the script's next save
+    keep_checkpoint: bool = False  # the ranks began with different weights, so their saves will be wrong
     imports: Optional[Imports] = None  # for an agent that wants them
     why_cold: str = ""
 
@@ -389,6 +393,9 @@ class View:
     schedule: Optional[Schedule] = None
     size_held: str = ""  # why pods that are ready do not train
     held_spares: int = 0  # how many workers a hold leaves out of a full round
+    wrong: list[Note] = field(default_factory=list)  # why the result is certainly wrong
+    is_starting: bool = False  # the running round does not train yet
+    whereabouts: str = ""  # of its ranks, once that has lasted for a while
 
 
 # Between an agent and the training library in one of its processes

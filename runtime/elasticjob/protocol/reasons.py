@@ -61,7 +61,7 @@ class Reason(str, Enum):
         Topic.FAULT, "The error matches no known cause, so it is shown as it is. The pod's log has all of it.")
     KILLED = "Killed", Entry(
         Topic.FAULT, "A signal ended the process, and it was not for lack of memory. SIGSEGV and SIGABRT come from "
-        "native code. With `PYTHONFAULTHANDLER=1`, `lastFailure` also shows the Python stack.")
+        "native code, and the message then names the line that called it.")
     # Our own errors carry their reason. Their patterns serve the stock handler and older runtimes, which send text.
     CHECKPOINT_DIR_UNUSABLE = "CheckpointDirUnusable", Entry(
         Topic.FAULT, "`checkpointDir` is read-only or full, or one rank cannot see what rank 0 writes there.",
@@ -91,8 +91,10 @@ class Reason(str, Enum):
         Topic.FAULT, "The job resumed at the end of a loop, and the script then used a variable that the loop sets.",
         "Keep that value in a dict, and name the dict in the Run's `extra`.")
     TORN_CHECKPOINT = "TornCheckpoint", Entry(
-        Topic.FAULT, "The script loaded a damaged file. Several ranks wrote it at once, or a save was interrupted.",
-        "Delete the damaged file. Save from rank 0 only, to a temporary name, and then rename the file.",
+        Topic.FAULT, "The script loaded an incomplete file. A rank was still writing it, several ranks wrote it at "
+        "once, or a save was interrupted.",
+        "Save from rank 0 only, to a temporary name, and then rename the file. Let the other ranks wait at a barrier "
+        "before they load it. If the file stays damaged, delete it.",
         pattern=r"PytorchStreamReader failed|serialization\.py[\s\S]*(EOFError|pickle data was truncated"
         r"|invalid load key|Invalid magic number|unexpected EOF|in _open_zipfile_reader"
         r"|_open_zipfile_reader\([\s\S]*Errno 22)|SafetensorError: .*(header|[iI]ncomplete)")
@@ -102,8 +104,9 @@ class Reason(str, Enum):
         "MASTER_PORT itself. If it calls mp.spawn, set nprocPerNode: 1.",
         pattern=r"a launcher already runs in pod|server socket has failed to (listen|bind).*[Aa]ddress already in use")
     LONE_WORLD = "LoneWorld", Entry(
-        Topic.FAULT, "A process took an optimizer step without the rest of the job, so each pod would train its own "
-        "model. The message says what to change. ElasticJob does not check a script that has no torch optimizer. "
+        Topic.FAULT, "A process took optimizer steps without the rest of the job, so each pod would train its own "
+        "model. The message says what to change. A script may take steps for two minutes before it forms its group. "
+        "ElasticJob does not check a script that has no torch optimizer. "
         "Under your own torchrun, it checks a script without a process group only if that uses Lightning or "
         "accelerate.", "If each process is meant to train a model of its own, set ELASTICJOB_TRAIN_ALONE=1.",
         pattern=r"LoneWorldError: ", fatal=True)
@@ -154,15 +157,71 @@ class Reason(str, Enum):
         "find_unused_parameters=True.", "With TORCH_DISTRIBUTED_DEBUG=INFO, the error names the parameter.",
         pattern=r"Expected to have finished reduction in the prior|has parameters that were not used in producing"
         r"|Parameter indices which did not receive grad")
+    MARKED_TWICE = "MarkedTwice", Entry(
+        Topic.FAULT, "DDP got two gradients for one parameter in one backward pass.",
+        "With activation checkpointing, pass use_reentrant=False. Otherwise, use each parameter only inside the "
+        "model's forward, or give DDP static_graph=True.",
+        pattern=r"Expected to mark a variable ready only once|has been marked as ready twice")
+    MODELS_DIFFER = "ModelsDiffer", Entry(
+        Topic.FAULT, "The ranks gave DDP models with different parameters.",
+        "Build the same model on every rank, and freeze the same parameters. If the error counts 0 parameters for a "
+        "rank, that rank may not have reached DDP.",
+        pattern=r"DDP expects same model across all ranks|appears not to match (sizes|strides) of the same param")
+    NO_PROCESS_GROUP = "NoProcessGroup", Entry(
+        Topic.FAULT, "The script used DDP, SyncBatchNorm or a collective without a process group.",
+        "Call torch.distributed.init_process_group before that line. Some scripts do so only with an option such as "
+        "--distributed.", pattern=r"Default process group has not been initialized")
+    LOCAL_RANK_FLAG = "LocalRankFlag", Entry(
+        Topic.FAULT, "The script and its launcher disagree about the flag for the local rank.",
+        "torch.distributed.launch adds --local-rank to the script's arguments, and torchrun adds no flag. Let the "
+        "script accept --local-rank, or start it with torchrun and read LOCAL_RANK from the environment.",
+        pattern=r"^\S*: error: (unrecognized arguments|the following arguments are required):.*--local[-_]rank.*\s*\Z",
+        fatal=True)
+    BAD_ARGUMENTS = "BadArguments", Entry(
+        Topic.FAULT, "The script refused its arguments, so a restart cannot help.",
+        "Correct the command. The launcher's own flags go before the script's name, and the script's after it.",
+        pattern=r"^\S*: error: (unrecognized arguments|the following arguments are required|argument \S+|ambiguous "
+        r"option):.*\s*\Z|^Error: (No such option|Missing (option|argument)).*\s*\Z", fatal=True)
+    TOO_MANY_FILES = "TooManyFiles", Entry(
+        Topic.FAULT, "A process ran out of file descriptors. Each tensor from a DataLoader worker holds one.",
+        "The process ran out of file descriptors. If the script keeps tensors from a DataLoader, clone them first. Or "
+        "raise the limit with ulimit -n, or call torch.multiprocessing.set_sharing_strategy('file_system').",
+        pattern=r"Too many open files|received 0 items of ancdata")
+    LOADER_DIED = "LoaderDied", Entry(
+        Topic.FAULT, "A worker process of a DataLoader ended without an error of its own.",
+        "It may have run out of memory, or crashed in native code. Use fewer workers or more memory. With "
+        "num_workers=0, a crash shows its line.",
+        pattern=r"DataLoader worker \(pid.*(exited unexpectedly|is killed by signal)")
+    FILE_EXISTS = "FileExists", Entry(
+        Topic.FAULT, "The script refused to create a file or a folder that exists.",
+        "Another rank, or this job before a restart, may have created it. Pass exist_ok=True, since every rank runs "
+        "the script again in each round.", pattern=r"^\W*(rank\d+\W+)?FileExistsError: .*\s*\Z")
+    MISSING_FILE = "MissingFile", Entry(
+        Topic.FAULT, "The script did not find a file.",
+        "Check the path. If another rank writes that file, put it on a volume that all pods share, and wait at a "
+        "barrier until it is complete.", pattern=r"(FileNotFoundError: |No such file or directory: ').*\s*\Z")
+    NCCL_ERROR = "NcclError", Entry(
+        Topic.FAULT, "NCCL reported an error, whose text does not show the cause.",
+        "Set NCCL_DEBUG=WARN, and the pod's log will have NCCL's own reason. Check that each process chooses its GPU "
+        "by LOCAL_RANK, and that NCCL_SOCKET_IFNAME, if it is set, names the pod's interface.",
+        pattern=r"\A(?![\s\S]*remote process exited)[\s\S]*"
+        r"nccl(InternalError|Invalid\w+|UnhandledCudaError|SystemError)")
     FAILS_AFTER_RESIZE = "FailsAfterResize", Entry(
         Topic.FAULT, "The script has trained before. At another world size, it fails before its first step.",
         "Make the checkpoint and the batch size independent of the world size, and keep all files on a shared volume. "
         "Or go back to the earlier size, and keep it with resize.allowedSizes.",
         "Save one file from rank 0, or save shards with torch.distributed.checkpoint, which loads at any size.")
     UNEVEN_DATA = "UnevenData", Entry(
-        Topic.FAULT, "One rank ran out of batches and left its loop, while the others went on.",
+        Topic.FAULT, "One rank had fewer batches and left its loop, while the others went on.",
         "Give every rank the same number of batches, for example with DistributedSampler, or put the loop inside "
         "DDP's model.join().")
+    LEFT_EARLY = "LeftEarly", Entry(
+        Topic.FAULT, "One rank left its training loop, while the others went on.",
+        "If its data ran out, give every rank the same number of batches, or use DDP's model.join(). If it stopped by "
+        "itself, as with early stopping, let all ranks agree on that first, for example with all_reduce.")
+    MODEL_CALLED_ALONE = "ModelCalledAlone", Entry(
+        Topic.FAULT, "Only some ranks called a DDP model. That call is a collective if the model has buffers.",
+        "To evaluate on one rank, call model.module instead of the DDP model.")
     COLLECTIVE_MISMATCH = "CollectiveMismatch", Entry(
         Topic.FAULT, "One rank skipped a collective, or ran one that the others did not.",
         "Every rank must run the same collectives in the same order. If one may be skipped, let all ranks agree on "
@@ -175,6 +234,10 @@ class Reason(str, Enum):
         Topic.FAULT, "The other ranks waited in a collective for a rank that was doing something else.",
         "Share long work, such as an evaluation, among all ranks. Or give init_process_group a timeout that is longer "
         "than that work. If the job has a hangTimeoutSeconds, that must be longer too.")
+    WAITED_FOR_DATA = "WaitedForData", Entry(
+        Topic.FAULT, "The other ranks waited in a collective for a rank that waited for its DataLoader.",
+        "A worker of that DataLoader may be stuck, on its storage or on a lock that was held when it was forked. With "
+        "num_workers=0, the stack shows where. For a lock, try multiprocessing_context='spawn'.")
     GLOO_ABORTED = "GlooAborted", Entry(
         Topic.FAULT, "gloo ended a process in a collective, and the other ranks did not show why. The pod's log has "
         "gloo's message.", "Check that all ranks pass tensors of the same size and type.")
@@ -308,7 +371,8 @@ class Reason(str, Enum):
         "A job gets its status within seconds. If this one is older, the operator is down or does not watch this "
         "namespace.", "Ask whoever runs the cluster to check: kubectl get pods -A -l app.kubernetes.io/name=elasticjob")
 
-    STARTING = "Starting", Entry(Topic.PROGRESS, "The pod or the coordinator is starting.")
+    STARTING = "Starting", Entry(
+        Topic.PROGRESS, "The pod or the coordinator is starting, or the script has not reached its first step.")
     WARMING_UP = "WarmingUp", Entry(
         Topic.PROGRESS, "The pod imports the script's modules, or runs the script up to its loop, before it joins.",
         "If that lasts, see: kubectl elasticjob logs {job} --pod {pod_name}")
@@ -331,21 +395,25 @@ class Reason(str, Enum):
         Topic.TRAINING, "In most steps, the other ranks wait for this one.",
         "Check its node and its share of the data. To move such a pod, set failurePolicy.replaceSlowPods.")
     NODE_AVOIDED = "NodeAvoided", Entry(
-        Topic.TRAINING, "The job's processes crashed twice in a row on one node, or were slow there. The job moves its "
-        "pods away, and stays off that node for an hour. It goes back sooner if it has too few pods to train.",
-        "Ask whoever runs the cluster to check that node.")
+        Topic.TRAINING, "The job's processes crashed twice in a row on one node, or were slow there. To find out "
+        "whether the node is the cause, the job stays off it for an hour. It goes back sooner if the same crash comes "
+        "on another node, or if it has too few pods to train.",
+        "The node may not be the cause. If the job does better now, ask whoever runs the cluster to check that node.")
 
     NON_FINITE = "NonFinite", Entry(
-        Topic.RESULT, "The weights or the gradients stay NaN or infinite, and the script goes on. The library saves no "
-        "such weights, so its last good checkpoint stays.",
+        Topic.RESULT, "The weights or the gradients are NaN or infinite, and the script goes on. If they stay so, the "
+        "job fails, and the message names its last good checkpoint.",
         "Go back to a checkpoint from before that step. Then check the data, lower the learning rate, clip the "
         "gradients, or use bfloat16 instead of float16.")
     NO_GRADIENT_EXCHANGE = "NoGradientExchange", Entry(
-        Topic.RESULT, "The script wraps its model in DDP, but runs the module inside. So each rank trains alone.",
+        Topic.RESULT, "The script wraps its model in DDP, but runs the module inside. So each rank trains alone. If "
+        "the script does not average its weights either, the job fails.",
         "Call the DDP model itself in each step, and not model.module or the model that you gave to DDP.")
     DIFFERENT_START = "DifferentStart", Entry(
-        Topic.RESULT, "The ranks began with different weights. DDP makes them equal only when it is created.",
-        "Load the same checkpoint on every rank, from a volume that all pods share. Or load it before you create DDP.")
+        Topic.RESULT, "The ranks share their gradients, but began with different weights. DDP makes them equal only "
+        "when it is created. If they stay different, the job fails.",
+        "Load the same checkpoint on every rank, from a volume that all pods share. Or load it before you create DDP. "
+        "Without DDP, broadcast rank 0's weights before the first step.")
     REPLICAS_DIFFER = "ReplicasDiffer", Entry(
         Topic.RESULT, "The ranks of one DDP model began with the same weights, and have drifted apart.",
         "Look for an update, a learning rate or a skipped step that depends on one rank's own data.")
@@ -360,6 +428,23 @@ class Reason(str, Enum):
     LEARNING_RATE_IGNORED = "LearningRateIgnored", Entry(
         Topic.RESULT, "You changed the script's learning rate, but loading the optimizer brought back the old one.",
         "After loading, set lr and initial_lr in each of optimizer.param_groups, and base_lrs in the scheduler.")
+    NOTHING_TRAINED = "NothingTrained", Entry(
+        Topic.RESULT, "Just after a resize, the script exited with code 0 without training. If it computes its last "
+        "step from epochs and the world size, that step may now be in the past. The job fails if it certainly had "
+        "steps left.", "Use a fixed number of steps and a constant global batch, or elasticjob.attach.")
+    DATA_NOT_RESUMABLE = "DataNotResumable", Entry(
+        Topic.RESULT, "`run.track` cannot return exactly to its place in the data, so the job resizes only "
+        "between two passes over it.",
+        "Give run.track the DataLoader itself, with a DistributedSampler or an elasticjob.Sampler.")
+    GLOBAL_BATCH_CHANGED = "GlobalBatchChanged", Entry(
+        Topic.RESULT, "A resize has changed how many samples all ranks together take in one batch.",
+        "To keep that number, use elasticjob.Sampler, or divide the batch size by the world size.")
+    CHECKPOINT_DAMAGED = "CheckpointDamaged", Entry(
+        Topic.RESULT, "The library renamed a damaged checkpoint, and used the one before it.",
+        "Check the volume under checkpointDir. The steps after the older checkpoint are done again.")
+    STARTED_OVER = "StartedOver", Entry(
+        Topic.RESULT, "The job's state was lost before the library had saved a checkpoint, as when all pods are lost.",
+        "Look for an earlier CheckpointFailed Event. Otherwise, decrease `save_every`.")
 
     GPU_COUNT_UNKNOWN = "GpuCountUnknown", Entry(
         Topic.WARNING, "The training container has a resource claim, which does not show how many GPUs it gives. "
@@ -377,13 +462,6 @@ class Reason(str, Enum):
     NO_HAND_OVER = "NoHandOver", Entry(
         Topic.WARNING, "The state could not pass through memory, so the round began from the last checkpoint. The "
         "message says why.")
-    DATA_NOT_RESUMABLE = "DataNotResumable", Entry(
-        Topic.WARNING, "`run.track` cannot return exactly to its place in the data, so the job resizes only "
-        "between two passes over it.",
-        "Give run.track the DataLoader itself, with a DistributedSampler or an elasticjob.Sampler.")
-    GLOBAL_BATCH_CHANGED = "GlobalBatchChanged", Entry(
-        Topic.WARNING, "A resize has changed how many samples all ranks together take in one batch.",
-        "To keep that number, use elasticjob.Sampler, or divide the batch size by the world size.")
     STOCK_HANDLER = "StockHandler", Entry(
         Topic.WARNING, "ElasticJob's hook did not load in torchrun, so the job uses PyTorch's own rendezvous handler.")
     DRAIN_TIMED_OUT = "DrainTimedOut", Entry(
@@ -392,11 +470,6 @@ class Reason(str, Enum):
     CHECKPOINT_FAILED = "CheckpointFailed", Entry(
         Topic.WARNING, "The library could not write a checkpoint. Training continues.",
         "Check that the volume under checkpointDir has room, and that the pods may write to it.")
-    CHECKPOINT_DAMAGED = "CheckpointDamaged", Entry(
-        Topic.WARNING, "The library renamed a damaged checkpoint, and used the one before it.")
-    STARTED_OVER = "StartedOver", Entry(
-        Topic.WARNING, "The job's state was lost before the library had saved a checkpoint, as when all pods are lost.",
-        "Look for an earlier CheckpointFailed Event. Otherwise, decrease `save_every`.")
     UNSUPPORTED_LIBRARY = "UnsupportedLibrary", Entry(
         Topic.WARNING, "A library in the image is not as ElasticJob expects it. The message says what is turned off.",
         "Use a release in the range that the message names, or upgrade ElasticJob.")
@@ -406,10 +479,6 @@ class Reason(str, Enum):
     EARLIER_WORK = "EarlierWork", Entry(
         Topic.WARNING, "`checkpointDir` held files when the job began, so its script may go on from them. The message "
         "names the job that wrote them, if that is known.", "To start from nothing, use another checkpointDir.")
-    NOTHING_TRAINED = "NothingTrained", Entry(
-        Topic.WARNING, "Just after a resize, the script exited with code 0 without training. If it computes its last "
-        "step from epochs and the world size, that step may now be in the past.",
-        "Use a fixed number of steps and a constant global batch, or elasticjob.attach.")
 
     JOIN_TIMEOUT = "JoinTimeout", Entry(
         Topic.CLOSED, "The pod waited for longer than its own `--rdzv-conf join_timeout`.", "Remove that setting.")
@@ -421,7 +490,15 @@ class Reason(str, Enum):
     # fmt: on
 
 
-_OUT_OF_STEP = (Reason.UNEVEN_DATA, Reason.COLLECTIVE_MISMATCH, Reason.SIZE_MISMATCH, Reason.WAITED_FOR_RANK)
+LATE_RANK = (Reason.WAITED_FOR_RANK, Reason.WAITED_FOR_DATA)  # it may still come
+_OUT_OF_STEP = (
+    Reason.UNEVEN_DATA,
+    Reason.LEFT_EARLY,
+    Reason.MODEL_CALLED_ALONE,
+    Reason.COLLECTIVE_MISMATCH,
+    Reason.SIZE_MISMATCH,
+    *LATE_RANK,
+)
 
 
 def has_stacks(name: str, message: str) -> bool:

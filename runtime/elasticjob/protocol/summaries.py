@@ -65,6 +65,25 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Meeting:
+    """What a process has passed to init_process_group."""
+
+    host: str
+    port: int
+    rank: int
+    world_size: int
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    """Where a process is, until it trains."""
+
+    line: str = ""
+    downloads: bool = False
+    meeting: Optional[Meeting] = None  # while it waits there
+
+
+@dataclass(frozen=True)
 class RankSummary:
     rank: int = 0
     step: int = 0
@@ -76,16 +95,24 @@ class RankSummary:
     wait_share: Optional[float] = None  # of the time of its usual steps
     replicas: Optional[int] = None  # all ranks with the same number must have the same weights
     checksums: dict[str, float] = field(default_factory=dict)  # of its weights, by the steps taken
+    gradients: list[float] = field(default_factory=list)  # checksums of those of its first steps
     bypasses_ddp: bool = False
+    shares_weights: bool = False  # the script has changed them between two steps, where it also ran a collective
+    is_alone: bool = False  # it has no process group
     non_finite: str = ""  # "weights" or "gradients"
     non_finite_since: int = 0
+    stays_non_finite: bool = False  # for longer than a script takes to recover
+    last_good: Optional[str] = ""  # a sentence about that checkpoint, from rank 0. None while it is being copied
+    has_left_loops: bool = False  # all those in which it took its steps
+    whereabouts: Optional[Whereabouts] = None
     schedule: Optional[Schedule] = None
     start: Optional[Start] = None  # from rank 0 alone
     has_loaded_optimizer: Optional[bool] = None  # before its first step; unknown under the library
-    # The agent adds these three. Each counts more kinds of activity than the one before it.
+    # The agent adds the rest. Each of the times counts more kinds of activity than the one before it.
     seconds_without_work: float = 0.0  # steps, collectives, busy Python code, and reads or writes of some size
     seconds_without_cpu: float = 0.0  # also C code and child processes, unless it waits in a collective
     seconds_without_output: float = 0.0  # also printing
+    is_starting: bool = False
 
 
 @dataclass(frozen=True)

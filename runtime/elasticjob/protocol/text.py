@@ -9,6 +9,7 @@ _CUT = " [...] "
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _ERROR_LINE = re.compile(r'^ +File "(.*)\n(?:(?! +File ") .*\n)*(\S.*)(?:\n(.*))?', re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[\w)'\"`\]][.?!]) +(?=[A-Z])")
+_HINT = re.compile(r"\b(please|try|consider|make sure|you (can|may|should|must|need))\b", re.IGNORECASE)
 
 
 def printable(text: str) -> str:
@@ -45,6 +46,16 @@ def headline(output: str) -> str:
     if "/elasticjob/" in place:  # our own errors give the fix in their later sentences
         return shorten(first, 600)
     return shorten(_SENTENCE_END.split(f"{first} {second}".strip() if first.endswith(":") else first)[0], 400)
+
+
+def hint(output: str) -> str:
+    """What a library advises in its error, after the headline. Empty if it advises nothing."""
+    text = _RANK_PREFIX.sub("", output)
+    if not (errors := list(_ERROR_LINE.finditer(text))):
+        return ""
+    said, lines = headline(output), text[errors[-1].start(2) :].splitlines()
+    later = (sentence.strip() for line in lines for sentence in _SENTENCE_END.split(line))
+    return shorten(" ".join([each for each in later if _HINT.search(each) and each not in said][:2]), 300)
 
 
 def name_some(names: list[str], most: int = 3) -> str:

@@ -4,31 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import itertools
 import os
-import re
-import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from elasticjob.checkpoint_folder import KEPT_FOLDER, cause_of
+from elasticjob.checkpoint_folder import cause_of
 from elasticjob.hooks.imports import after_import
 from elasticjob.protocol.settings import variable
 from elasticjob.protocol.summaries import Start
+from elasticjob.upstream import saved_files
 from elasticjob.upstream.patches import after_each_call
 
-_CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|safetensors|bin|distcp|tar|pkl|npz)$|^(checkpoint|ckpt|snapshot)[^.]*$")
 _OF_TORCH = (".pt", ".pth", ".ckpt", ".tar")
-_FILES_SCANNED, _FILES_WATCHED = 2000, 256
-_ONE_SAVE_SECONDS = 60.0
-_MOST_COPIES = 5
+_FILES_WATCHED = 256
 _IN_OPEN = 0x20
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted((name for name in folders if name != KEPT_FOLDER and name[0] != "."), reverse=True)
-        yield from (Path(parent, name) for name in names)
 
 
 def _watch_opens(paths: list[Path]) -> int:
@@ -52,8 +41,7 @@ def watch(env: Mapping[str, str]) -> Callable[[bool], Start]:
 class _Checkpoints:
     def __init__(self, folder: Path, round_number: int) -> None:
         self._folder, self._round = folder, round_number
-        paths = [path for path in itertools.islice(_files(folder), _FILES_SCANNED) if _CHECKPOINT.search(path.name)]
-        self._saves = sorted(((path.stat().st_mtime, path) for path in paths), reverse=True)[:_FILES_WATCHED]
+        self._saves = saved_files.newest_first(folder)[:_FILES_WATCHED]
         self._opens = _watch_opens([path for _, path in self._saves]) if self._saves else None
         self._may_have_read = not (self._saves and self._saves[0][1].suffix in _OF_TORCH)
         # The kernel also reports the opens of other ranks on this node, which may have been given other arguments.
@@ -78,20 +66,10 @@ class _Checkpoints:
 
     def _set_aside(self) -> Path:
         """A link would not do, because torch.save writes into the file that is there."""
-        kept, (newest_at, newest) = self._folder / KEPT_FOLDER, self._saves[0]
+        newest_at, newest = self._saves[0]
         if newest.parent == self._folder:
-            paths = [
-                path for at, path in self._saves if path.parent == newest.parent if at > newest_at - _ONE_SAVE_SECONDS
-            ]
+            since = newest_at - saved_files.ONE_SAVE_SECONDS
+            paths = [path for at, path in self._saves if path.parent == newest.parent and at > since]
         else:
-            paths = list(_files(newest.parent))
-        if len(list(kept.glob("round-*"))) >= _MOST_COPIES:
-            raise OSError(0, f"{kept} holds {_MOST_COPIES} copies already")
-        if 2 * sum(path.stat().st_size for path in paths) > shutil.disk_usage(self._folder).free:
-            raise OSError(0, "it would take more than half of the volume's free space")
-        partial = kept / ".partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        for path in paths:
-            (copy := partial / path.relative_to(self._folder)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, copy)
-        return partial.rename(kept / f"round-{self._round}")
+            paths = list(saved_files.files_in(newest.parent))
+        return saved_files.set_aside(self._folder, paths, "round", self._round)

@@ -1,21 +1,27 @@
-"""Stops a process that trains apart from the rest of its job, at its first optimizer step.
+"""Stops a process that trains apart from the rest of its job.
 
 Nothing else would: each pod logs a falling loss and exits 0, having trained a model of its own.
 """
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
+import threading
 from collections.abc import Container, Mapping
 from types import ModuleType
 
+from elasticjob.hooks.imports import OPTIMIZER_MODULE
+from elasticjob.hooks.installed import callers, module_of
 from elasticjob.protocol.channel import UNLAUNCHED_VARIABLE
 from elasticjob.protocol.reasons import LIGHTNING_SETTINGS, Reason, with_reason
 from elasticjob.upstream import pytorch
 
 ALLOW_VARIABLE = "ELASTICJOB_TRAIN_ALONE"
 _LOOPBACK = ("localhost", "127.0.", "::1", "0.0.0.0")
+_FRAMEWORKS = ("lightning", "pytorch_lightning", "lightning_fabric", "accelerate")
+_SET_UP_SECONDS = 120.0  # for which a process may take steps before it forms its group
 
 _store_addresses: list[str] = []
 _sees_stores = True
@@ -61,8 +67,39 @@ def watch_optimizers(module: ModuleType) -> None:
     pytorch.after_first_optimizer_step(module, _check)
 
 
-def _check() -> None:
+def _why() -> str:
     distributed = sys.modules["torch.distributed"]
     in_group = distributed.is_available() and distributed.is_initialized()
-    if _sees_stores and (why := why_alone(os.environ, sys.modules, in_group, _store_addresses)):
+    return why_alone(os.environ, sys.modules, in_group, _store_addresses) if _sees_stores else ""
+
+
+def _check() -> None:
+    """A script may fit something small before it forms its group. A framework that steps has already chosen."""
+    if not _why():
+        return
+    is_in_framework = any(module_of(frame).partition(".")[0] in _FRAMEWORKS for frame in callers(sys._getframe()))
+    if is_in_framework or _store_addresses or UNLAUNCHED_VARIABLE in os.environ:
+        _stop_if_alone()
+    later = threading.Timer(
+        _SET_UP_SECONDS, pytorch.after_first_optimizer_step, (sys.modules[OPTIMIZER_MODULE], _stop_if_alone)
+    )
+    later.daemon = True
+    later.start()
+    atexit.register(_check_at_exit, os.getpid())
+
+
+def _stop_if_alone() -> None:
+    if why := _why():
         raise with_reason(LoneWorldError(f"this process trains alone: {why}"), Reason.LONE_WORLD)
+
+
+def _check_at_exit(pid: int) -> None:
+    """An error in an exit handler does not change the exit code."""
+    if os.getpid() != pid or hasattr(sys, "last_value"):  # the script's own error says more
+        return
+    try:
+        _stop_if_alone()
+    except LoneWorldError as error:
+        sys.excepthook(LoneWorldError, error, error.__traceback__)
+        sys.stdout.flush()
+        os._exit(1)

@@ -174,7 +174,7 @@ def test_faults_that_may_follow_the_script_move_nothing(nodes, pods, failure):
 
 @pytest.mark.parametrize(("other", "avoided"), [(0, []), (2, ["b"])])
 def test_an_error_that_another_node_had_too_moves_nothing(other, avoided):
-    job, missing = on_nodes("a", "b", "b"), Failure(1, 1, "FileNotFoundError: data.bin", step=0)
+    job, missing = on_nodes("a", "b", "b"), Failure(1, 1, "OSError: Input/output error", step=0)
     failures = {f"demo-worker-{pod}": Failure(pod, 1, "Connection closed by peer") for pod in range(3)}
     failures |= {"demo-worker-1": missing, f"demo-worker-{other}": missing}
     for _ in range(2):

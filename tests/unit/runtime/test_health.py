@@ -60,10 +60,18 @@ def test_a_rank_that_waits_is_never_blamed_with_or_without_a_recorder(world, has
 
 
 @given(worlds)
-def test_a_rank_that_has_finished_early_had_less_data(world):
+def test_a_rank_that_has_finished_early_is_not_said_to_have_less_data(world):
     size, odd = world
     culprit = find_culprit(with_odd_one(size, Stack(odd, [FINISHED_FRAME], step=20)))
-    assert (culprit.rank, culprit.reason) == (odd, "UnevenData")
+    assert (culprit.rank, culprit.reason) == (odd, "LeftEarly")
+    assert "data" not in culprit.sentence
+
+
+def test_data_is_uneven_only_if_the_loaders_show_it():
+    left = Stack(1, ["train.py:40 in main"], step=20, has_left_loop=True, epoch_length=20)
+    culprit = find_culprit([waiting_in(0, epoch_length=23), left])
+    assert (culprit.reason, culprit.sentence[-37:]) == ("UnevenData", "Their loaders have 20 and 23 batches.")
+    assert find_culprit([waiting_in(0, epoch_length=20), left]).reason == "LeftEarly"
 
 
 def test_ranks_in_one_and_the_same_collective_have_no_culprit():

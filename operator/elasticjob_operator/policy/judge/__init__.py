@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from elasticjob.protocol.reasons import Reason
 from elasticjob_operator.policy import losses
-from elasticjob_operator.policy.judge import closures, exits, faults, nodes, preflight, success
+from elasticjob_operator.policy.judge import closures, exits, faults, nodes, preflight, results, success
 from elasticjob_operator.policy.values import Observation, Stage, Verdict
 
 
@@ -16,6 +16,9 @@ def judge(observed: Observation) -> Verdict:
         return unchanged
     end, warnings = preflight.check(observed)
     if end or view is None:  # only the coordinator knows which pods were in a round
+        return replace(unchanged, end=end, events=warnings)
+
+    if end := results.check(observed, view):
         return replace(unchanged, end=end, events=warnings)
 
     finish = success.check(observed, view)

@@ -7,9 +7,11 @@ from elasticjob.protocol.messages import Failure
 from elasticjob.protocol.peer_errors import is_peer_error
 from elasticjob.protocol.reasons import Reason
 
+_LOADER_KILLED = r"killed by signal: Killed|DataLoader worker \(pid.*exited unexpectedly"
+
 
 def diagnose(failure: Failure, peers_unreachable: bool = False) -> Reason:
-    was_killed = failure.exit_code == -signal.SIGKILL or "killed by signal: Killed" in failure.message
+    was_killed = failure.exit_code == -signal.SIGKILL or re.search(_LOADER_KILLED, failure.message)
     if failure.out_of_memory and was_killed:
         return Reason.OUT_OF_MEMORY
     # A broken process group is only a symptom, so any other explanation comes first.

@@ -32,7 +32,7 @@ def from_coordinator(observed: Observation, view: View) -> Iterator[Fault]:
 def count(observed: Observation, faults: Iterable[Fault]) -> Verdict:
     status, policy, ledger = observed.status, observed.job.spec.failure_policy, observed.status.ledger.model_copy()
     restarts, last, events, fault_node = status.restarts, status.last_failure, list[Event](), ""
-    first = None
+    first, fault_error, has_followed = None, "", False
     for fault in (causes.with_context(observed, fault) for fault in faults):
         # The pods of one round share one fault. So do pods that were created together and never joined a round.
         is_new = fault.round > ledger.judged_round if fault.round else (fault.exited or 0) >= ledger.judged_below
@@ -47,8 +47,13 @@ def count(observed: Observation, faults: Iterable[Fault]) -> Verdict:
         is_repeated, ledger.last_mistake = mistake == ledger.last_mistake != "", mistake
         if end := _end(fault, last, action, policy, restarts, is_repeated):
             return Verdict(ledger, restarts, last, None, end, events, first_failure=first)
-        fault_node = node if restarts and node == ledger.suspect_node and action != "Ignore" else ""
-        ledger.suspect_node = node
+        error, step = causes.error_digest(fault.failure), causes.step_digest(fault.failure)
+        is_second = restarts and node == ledger.suspect_node and not step == ledger.suspect_step != ""
+        if error == ledger.moved_for:  # the job has left a node for this error, and has met it again
+            has_followed = True
+        elif is_second and node and action != "Ignore":
+            fault_node, fault_error = node, error
+        ledger.suspect_node, ledger.suspect_step = node, step
         if action == "Ignore":
             events.append(warning(last.reason, f"Restarting for free, by an Ignore rule. {what}"))
         else:
@@ -56,7 +61,8 @@ def count(observed: Observation, faults: Iterable[Fault]) -> Verdict:
             events.append(warning(last.reason, f"Restart {restarts} of {policy.max_restarts}. {what}"))
         if fault.exited is not None:
             ledger.hold_until = timers.backoff(observed.now, restarts)
-    return Verdict(ledger, restarts, last, None, None, events, fault_node=fault_node, first_failure=first)
+    verdict = Verdict(ledger, restarts, last, None, None, events, first_failure=first)
+    return replace(verdict, fault_node=fault_node, fault_error=fault_error, has_followed=has_followed)
 
 
 def spent_budget(policy: FailurePolicy) -> str:

@@ -19,7 +19,10 @@ def check(observed: Observation, verdict: Verdict) -> Verdict:
     verdict = _return_to_nodes(observed, verdict, pods)
     if verdict.fault_node:
         why = f"The job's processes have crashed twice in a row on node {verdict.fault_node}"
-        return _avoid(observed, verdict, pods, verdict.fault_node, _FAULTS, why)
+        verdict = _avoid(observed, verdict, pods, verdict.fault_node, _FAULTS, why)
+        if any(each.node == verdict.fault_node for each in verdict.avoided_nodes):
+            return replace(verdict, ledger=verdict.ledger.model_copy(update={"moved_for": verdict.fault_error}))
+        return verdict
     slow = observed.view.slow_rank if observed.view and observed.job.spec.failure_policy.replace_slow_pods else None
     node = next((pod.node for pod in pods if slow and pod.name == slow.pod), "")
     # If the slowness follows the rank to its next node, the script is the cause.
@@ -50,10 +53,13 @@ def _return_to_nodes(observed: Observation, verdict: Verdict, pods: list[Pod]) -
     unplaced = [pod for pod in pods if not pod.node and pod.trouble and pod.trouble.reason == Reason.UNSCHEDULABLE]
     is_needed = bool(unplaced) and observed.now >= timers.avoidance_patience(observed.status)
     kept = [each for each in verdict.avoided_nodes if observed.now < each.until and not is_needed]
+    kept = [each for each in kept if not (verdict.has_followed and each.reason == _FAULTS)]
     if not (freed := [each.node for each in verdict.avoided_nodes if each not in kept]):
         return verdict
     why = "it has too few pods to train" if is_needed else "an hour has passed"
+    why = "the same fault has come on another node" if verdict.has_followed else why
     event = normal("NodeAllowed", f"The job may use {name_some(freed)} again, because {why}")
     # A pod's affinity cannot be edited, so those that have no node are made again.
     ledger = verdict.ledger.without_workers(pod.index for pod in unplaced)
+    ledger.moved_for = ledger.moved_for if verdict.has_followed or kept else ""
     return replace(verdict, ledger=ledger, avoided_nodes=kept, events=[*verdict.events, event])

@@ -60,6 +60,7 @@ def _next_attempt(before: Status, now: datetime) -> Status:
     status.phase, status.restarts, status.conditions = "Pending", 0, []
     status.first_failure = status.last_failure = status.rendezvous.last_closed = None
     status.completion_time = ledger.hold_until = None
+    ledger.moved_for = ""
     ledger.failed_starts, ledger.coordinator_crashes, ledger.reported_notes = 0, 0, []
     set_not_running(status, now, Reason.RETRYING, "the last attempt's pods are stopping")
     return status

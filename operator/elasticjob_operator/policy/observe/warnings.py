@@ -11,17 +11,21 @@ from elasticjob_api.training_status import ResultWarning, SeenSchedule
 from elasticjob_operator.policy.events import Event, one_message, warning, with_advice
 
 _BATCH_TOLERANCE = 0.1  # a fixed global batch that the ranks divide with rounding
+_WITH_ADVICE = 6  # to keep status small
 
 
 def with_warnings(before: Status, view: View, now: datetime) -> tuple[Status, list[Event]]:
     """The first warning of each kind stays, since the harm began there. The others have only their Events."""
     status, seen, schedule = before.editable(), before.ledger.schedule, view.schedule
-    own = [note for note in (_resize_harm(seen, schedule), _ignored_rate(seen, schedule)) if note]
+    own = list(
+        filter(None, [_resize_harm(seen, schedule), _ignored_rate(seen, schedule), _nothing_trained(before, view)])
+    )
     for note in [*view.notes, *own]:
         reason, kept = Reason.named(note.reason), status.warnings or []
         if reason and is_about_result(reason) and all(each.reason != reason for each in kept):
             message, time = one_message(note.message), now.replace(microsecond=0)
-            new = ResultWarning(time=time, reason=reason.value, message=message, advice=reason.entry.advice)
+            advice = reason.entry.advice if len(kept) < _WITH_ADVICE else "See its Event."
+            new = ResultWarning(time=time, reason=reason.value, message=message, advice=advice)
             status.warnings = [*kept, new]
     if schedule:
         status.ledger.schedule = SeenSchedule(
@@ -33,6 +37,20 @@ def with_warnings(before: Status, view: View, now: datetime) -> tuple[Status, li
             epoch_length=schedule.epoch_length * schedule.rate_follows_steps,
         )
     return status, [warning(note.reason, with_advice(note.message, note.reason)) for note in own]
+
+
+def _nothing_trained(status: Status, view: View) -> Note | None:
+    sizes = [entry.world_size for entry in status.history[-2:]]
+    is_known = Reason.NOTHING_TRAINED in {note.reason for note in view.notes} | {
+        w.reason for w in status.warnings or []
+    }
+    if is_known or not (view.finish and view.finish.trained_nothing and len(set(sizes)) == 2):
+        return None
+    return Note(
+        Reason.NOTHING_TRAINED,
+        f"The script exited 0 without training after the world size went from {sizes[0]} to {sizes[1]}. If its last "
+        "step depends on the world size (epochs, as with num_train_epochs), it may have stopped early",
+    )
 
 
 def _resize_harm(old: SeenSchedule | None, new: Schedule | None) -> Note | None:

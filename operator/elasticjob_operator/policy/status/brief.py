@@ -24,7 +24,7 @@ def brief(job: Job, status: Status) -> str:
         lines = [f"Suspended. To continue: kubectl elasticjob resume {command}"]
     else:
         state = conditions["Running"].message if "Running" in conditions else "The job is starting"
-        lines = [f"Training. {state}" if "Running" in holding else f"Not training: {state}"]
+        lines = [f"{conditions['Running'].reason}. {state}" if "Running" in holding else f"Not training: {state}"]
         problem = holding.get("Degraded", "")
         if status.problem == Reason.STALLED:
             lines = [problem]
@@ -34,7 +34,8 @@ def brief(job: Job, status: Status) -> str:
             lines.append(f"Problem: {problem}")
         if waiting := [f"{pod.pod} ({pod.reason})" for pod in status.rendezvous.waiting]:
             lines.append(f"Waiting: {name_some(waiting)}")
-    warnings = status.warnings or []
+    failed = conditions["Failed"].reason if "Failed" in holding else ""
+    warnings = [each for each in status.warnings or [] if each.reason != failed]
     lines += [f"Warning: {sentences(each.message, each.advice)}" for each in warnings[:_WARNINGS_SHOWN]]
     if more := [each.reason for each in warnings[_WARNINGS_SHOWN:]]:
         lines.append(f"More warnings: {', '.join(more)}")
@@ -53,7 +54,8 @@ def brief(job: Job, status: Status) -> str:
         redone = "" if last.steps_redone is None else f"{count(last.steps_redone, 'step')} done again"
         facts = [f"{last.cause} in round {last.round}", last.strategy, pause, redone]
         lines.append(f"Last change: {', '.join(filter(None, facts))}")
-    return "\n".join(one_message(line) for line in lines)
+    is_stalled = status.problem == Reason.STALLED  # then the first line has stacks, and its condition's bound
+    return "\n".join(line if is_stalled and line is lines[0] else one_message(line) for line in lines)
 
 
 def _progress(progress: ProgressStatus) -> str:

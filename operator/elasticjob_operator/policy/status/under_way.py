@@ -65,7 +65,9 @@ def _set_running(status: Status, now: datetime, view: View | None, problem: Wait
         wait = view.wait or Wait(Reason.STOPPING, "the workers are forming a new round")
     if view and view.running and wait.reason not in (Reason.MEMBERS_UNREACHABLE, Reason.RECONNECTING):
         status.phase, message = "Running", f"Round {rendezvous.round}, world size {rendezvous.world_size}"
-        set_condition(status, now, "Running", True, "Training", message)
+        if view.is_starting:
+            message += f". The script has not reached its first step:\n{view.whereabouts}" * bool(view.whereabouts)
+        set_condition(status, now, "Running", True, Reason.STARTING if view.is_starting else "Training", message)
         return
     if problem and wait.reason in (Reason.STARTING, Reason.BELOW_MINIMUM):
         wait = Wait(problem.reason, f"{wait.message}. {problem.message}" if view else problem.message)

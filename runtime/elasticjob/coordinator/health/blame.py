@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from elasticjob.coordinator.health.culprits import describe, find_culprit
 from elasticjob.protocol.messages import Failure, Stack
 from elasticjob.protocol.peer_errors import is_peer_failure, is_timeout
-from elasticjob.protocol.reasons import Reason
+from elasticjob.protocol.reasons import LATE_RANK, Reason
 from elasticjob.protocol.text import headline, shorten
 
 _MESSAGE_BYTES = 2000
@@ -43,5 +43,5 @@ def of_symptom(symptom: Failure, stacks: Sequence[Stack]) -> Failure | None:
         reason=culprit.reason,
         step=step,
         place=culprit.sentence + str(step),
-        is_mistake=culprit.reason is not Reason.WAITED_FOR_RANK,
+        is_mistake=culprit.reason not in LATE_RANK,
     )

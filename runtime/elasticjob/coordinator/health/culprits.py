@@ -6,7 +6,7 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from elasticjob.coordinator.health.stack_listing import list_stacks, name_ranks, rarest_first
+from elasticjob.coordinator.health.stack_listing import apart_from, inside, list_stacks, name_ranks, rarest_first
 from elasticjob.protocol.messages import FINISHED_FRAME, NO_ANSWER_FRAME, Stack
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.summaries import Collective
@@ -49,7 +49,7 @@ def _where(stack: Stack) -> str:
     return f" in {_call(awaited)}" if awaited else _at(stack.frames[0] if stack.frames else "")
 
 
-def _uneven_data(odd: list[Stack], others: list[Stack]) -> Culprit | None:
+def _left_early(odd: list[Stack], others: list[Stack]) -> Culprit | None:
     """Rank 0 seldom has the least data, and often has work of its own after an epoch."""
     has_finished = odd[0].frames == [FINISHED_FRAME]
     has_left = odd[0].step > 0 and (has_finished or (odd[0].has_left_loop and (odd[0].rank or odd[0].is_waiting)))
@@ -58,7 +58,10 @@ def _uneven_data(odd: list[Stack], others: list[Stack]) -> Culprit | None:
     then = "and finished" if has_finished else f"and is now{_where(odd[0])}"
     left = f"{_who(odd, 'left')} the training loop after {odd[0].step} steps, {then}"
     going_on = f"{_who(others, 'began')} step {others[0].step + 1} and waited{_where(others[0])}"
-    return Culprit(odd[0].rank, Reason.UNEVEN_DATA, _sentence(f"{left}, but {going_on}. So the data is uneven"))
+    sentence, (fewer, more) = _sentence(f"{left}, but {going_on}"), (odd[0].epoch_length, others[0].epoch_length)
+    if 0 < fewer < more:
+        return Culprit(odd[0].rank, Reason.UNEVEN_DATA, f"{sentence} Their loaders have {fewer} and {more} batches.")
+    return Culprit(odd[0].rank, Reason.LEFT_EARLY, sentence)
 
 
 def _mismatch(stacks: Sequence[Stack]) -> Culprit | None:
@@ -83,15 +86,34 @@ def _describe_mismatch(odd_side: list[tuple[Stack, Collective]], usual_side: lis
     odd, others = [stack for stack, _ in odd_side], [stack for stack, _ in usual_side]
     theirs, usual = odd_side[0][1], usual_side[0][1]
     # A rank that has only gone on to its next step makes a call that is usual for it.
-    if uneven := _uneven_data(odd, others) or (_uneven_data(others, odd) if theirs.is_usual else None):
-        return uneven
+    if early := _left_early(odd, others) or (_left_early(others, odd) if theirs.is_usual else None):
+        return early
+    if alone := _called_alone(odd, theirs, others, usual) or _called_alone(others, usual, odd, theirs):
+        return alone
     if (theirs.kind, theirs.line) == (usual.kind, usual.line) or (theirs.kind == usual.kind and not usual.is_usual):
         sizes = (
             f"{_who(odd, 'passed')} size {theirs.sizes} to {_call(theirs)}, but {_who(others, 'passed')} {usual.sizes}"
         )
         return Culprit(odd[0].rank, Reason.SIZE_MISMATCH, _sentence(sizes))
-    missed = f"{_who(odd, 'did')} not enter the {_call(usual)}, in which {_who(others, 'waited')}"
-    return Culprit(odd[0].rank, Reason.COLLECTIVE_MISMATCH, _sentence(f"{missed}, but went on to {_call(theirs)}"))
+    awaited, other = _call(usual) + _origin(others[0], odd[0]), _call(theirs) + _origin(odd[0], others[0])
+    missed = f"{_who(odd, 'did')} not enter the {awaited}, in which {_who(others, 'waited')}"
+    return Culprit(odd[0].rank, Reason.COLLECTIVE_MISMATCH, _sentence(f"{missed}, but went on to {other}"))
+
+
+def _origin(stack: Stack, other: Stack) -> str:
+    """Under a framework, the user's own line may be one that both ranks are in, such as trainer.fit."""
+    apart = apart_from([other], stack) if set(stack.frames[:1]) <= set(other.frames) else []
+    return f" (from {apart[-1]})" if apart else ""
+
+
+def _called_alone(callers: list[Stack], call: Collective, others: list[Stack], awaited: Collective) -> Culprit | None:
+    is_in_ddp = any(frame.startswith("torch/nn/parallel/distributed.py") for frame in inside(callers[0]))
+    is_forward = is_in_ddp and not any(frame.endswith(" in __init__") for frame in inside(callers[0]))
+    if not (is_forward and (call.kind, awaited.kind) == ("broadcast", "barrier")):
+        return None
+    called = f"{_who(callers, 'called')} the DDP model{_at(call.line)}, which broadcasts its buffers"
+    sentence = _sentence(f"{called}, while {_who(others, 'waited')} in {_call(awaited)}")
+    return Culprit(callers[0].rank, Reason.MODEL_CALLED_ALONE, sentence)
 
 
 def _absent(stacks: Sequence[Stack]) -> Culprit | None:
@@ -102,7 +124,9 @@ def _absent(stacks: Sequence[Stack]) -> Culprit | None:
     odd = rarest_first(absent)[0]
     where = "had finished" if odd[0].frames == [FINISHED_FRAME] else f"was at {odd[0].frames[0].rpartition('/')[2]}"
     late = f"{_who(waiting, 'waited')}{_where(waiting[0])} for {name_ranks(s.rank for s in odd)}, which {where}"
-    return _uneven_data(odd, waiting) or Culprit(odd[0].rank, Reason.WAITED_FOR_RANK, _sentence(late))
+    if any(frame.startswith("torch/utils/data/dataloader.py") for frame in inside(odd[0])[:1]):
+        return Culprit(odd[0].rank, Reason.WAITED_FOR_DATA, _sentence(f"{late}, waiting for its DataLoader"))
+    return _left_early(odd, waiting) or Culprit(odd[0].rank, Reason.WAITED_FOR_RANK, _sentence(late))
 
 
 def find_culprit(stacks: Sequence[Stack]) -> Culprit:

@@ -19,6 +19,12 @@ def seconds_without_work(ranks: Sequence[RankSummary]) -> float:
     return min(rank.seconds_without_work for rank in ranks) if any(rank.is_waiting for rank in ranks) else 0.0
 
 
+def all_wait(ranks: Sequence[RankSummary]) -> float:
+    """For how long, if that is long enough to look at their stacks. Otherwise 0."""
+    seconds = min(rank.seconds_without_work for rank in ranks)
+    return seconds if seconds >= _ALL_WAIT_SECONDS and all(rank.is_waiting for rank in ranks) else 0.0
+
+
 class Stalls:
     """The habit is the longest silence that the job has come out of. It lasts from round to round."""
 
@@ -38,10 +44,14 @@ class Stalls:
         wait, steps = max(waits, default=0.0), max(rank.taken for rank in ranks)
         self._habit = max(self._habit, self._silence if silence < self._silence else 0.0)
         self._wait_habit = max(self._wait_habit, self._wait if wait < self._wait else 0.0)
-        self._silence, self._wait, self._working_since = silence, wait, min(self._working_since, now)
+        is_starting = all(rank.is_starting for rank in ranks)
+        self._silence, self._wait = (0.0, 0.0) if is_starting else (silence, wait)  # a slow start is no habit
+        self._working_since = math.inf if is_starting else min(self._working_since, now)
         has_worked_long = now - silence >= self._working_since + _SECONDS_OF_A_HABIT
         self._has_habit |= steps >= _STEPS_OF_A_HABIT or has_worked_long
         least = _ALL_WAIT_SECONDS if len(waits) == len(ranks) else _SOME_WAIT_SECONDS if waits else _NONE_WAITS_SECONDS
         if silence >= max(least if self._has_habit else _START_SECONDS, _TIMES_THE_HABIT * self._habit):
             return silence
+        if is_starting:  # a download or a compilation may take any time
+            return 0.0
         return wait if wait >= max(_LONGEST_WAIT_SECONDS, _TIMES_THE_HABIT * self._wait_habit) else 0.0

@@ -23,12 +23,12 @@ class StartingOver:
     def __init__(self) -> None:
         self.lost_steps: int | None = None  # if this round's script has not resumed
         self._first_checksum = 0.0  # of the weights that the job began with
-        self._reached = self._offset = 0
+        self.reached = self._offset = 0
         self._has_saved = self._is_checked = False
 
     def on_round_end(self, steps: Steps | None) -> None:
         if steps:
-            self._reached = steps.last + (0 if steps.first else self._offset)
+            self.reached = steps.last + (0 if steps.first else self._offset)
             self._offset += 0 if steps.first else steps.saved
             self._has_saved |= bool(steps.saved)
         self.lost_steps, self._is_checked = None, False
@@ -47,7 +47,7 @@ class StartingOver:
         is_as_new = self._has_saved and not start.has_loaded and 0 != start.checksum == self._first_checksum
         if not (start.ignored or is_as_new):
             return _not_all_resumed(ranks, round_number)
-        self.lost_steps, self._offset = self._reached or saved_step, 0
+        self.lost_steps, self._offset = self.reached or saved_step, 0
         lost = f", and loses {count(self.lost_steps, 'step')}" * bool(self.lost_steps)
         if start.copy:
             copy = f"A copy is kept in {start.copy}"

@@ -21,7 +21,7 @@ from elasticjob.protocol.messages import (
     Steps,
 )
 from elasticjob.protocol.peer_errors import is_peer_failure
-from elasticjob.protocol.summaries import RankSummary
+from elasticjob.protocol.summaries import RankSummary, Summary
 
 _GRACE_AFTER_LOSS_SECONDS = 1.0  # a SIGTERM handler that needs the lost peer will never return
 _PEER_ERROR_WAIT_SECONDS = 2.0  # for the rank that caused a peer error to report its own error
@@ -40,6 +40,8 @@ class Round:
         self.members: dict[str, Assignment | None] = {}
         self.contacts: dict[str, list[Contact]] = {}
         self.finished: dict[str, bool | None] = {}  # in order of arrival, with whether the pod trained
+        self._last_summaries: dict[str, Summary] = {}  # of those
+        self.keeps_checkpoint = False
         self.starts: dict[str, str] = {}  # how each member's processes have entered it
         self.handed_over = False
         self.fallback = ""
@@ -117,10 +119,13 @@ class Round:
             self.has_final_steps |= state.phase not in (Phase.RUNNING, Phase.FINISHED)
         if state.phase is Phase.FINISHED and not self.judged:
             self.finished[pod] = state.trained
+            if state.last_summary:
+                self._last_summaries[pod] = state.last_summary
 
     def summaries(self, peers: Peers, without: Container[str] = ()) -> list[RankSummary]:
         """Those of all ranks, or none."""
-        sent = [peers[pod].summary if pod in peers else None for pod in self.members if pod not in without]
+        pods = [pod for pod in self.members if pod not in without]
+        sent = [self._last_summaries.get(pod) or (peers[pod].summary if pod in peers else None) for pod in pods]
         current = [summary for summary in sent if summary and summary.round == self.number]
         is_whole = len(current) == len(sent) and len(self.members) == self.size
         return [rank for summary in current for rank in summary.ranks] if is_whole else []
@@ -288,7 +293,7 @@ class Round:
                 return
             all_connected = all(peer.is_connected(now, intent.heartbeat_timeout / 2) for peer in working.values())
             idle = min((peer.idle_seconds for peer in working.values()), default=math.inf)
-            without_work = stalls.seconds_without_work(self.summaries(peers, without=self.finished))
+            without_work = stalls.seconds_without_work(self.summaries(peers, self.finished) if self.reached else [])
             if not all_connected or max(idle, without_work) < intent.hang_timeout:
                 return
             self.hung_at = now

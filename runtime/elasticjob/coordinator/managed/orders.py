@@ -62,6 +62,7 @@ def for_round(
             drain=current.drain_began is not None,
             size_is_held=size_is_held,
             await_save=current.can_await_save,
+            keep_checkpoint=current.keeps_checkpoint,
         )
     contacts = current.contacts if current.is_running else None
     return SharedOrders(intent, for_all, for_members, current.members, contacts, saver, warm.imports)

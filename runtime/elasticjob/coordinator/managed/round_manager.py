@@ -280,7 +280,7 @@ class RoundManager(Rendezvous):
         if intent is None:
             return view
         finished = current.finished if current.is_running else {}
-        trained_nothing = all(trained is False for trained in finished.values())
+        trained_nothing = all(trained is False for trained in finished.values()) and not self._monitor.is_complete
         return dataclasses.replace(
             view,
             running=current.is_running,
@@ -303,4 +303,7 @@ class RoundManager(Rendezvous):
             schedule=self._monitor.schedule,
             size_held=self._size_held,
             held_spares=self._held_spares,
+            wrong=self._monitor.certainly_wrong if current.is_running else [],
+            is_starting=(is_starting := self._monitor.is_starting(current)),
+            whereabouts=self._monitor.whereabouts if is_starting else "",
         )
