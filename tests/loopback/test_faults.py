@@ -195,3 +195,13 @@ def test_a_slow_quiet_script_is_left_alone(new_job, cluster, old):
     job.succeeds()
     assert len(job.lines("awake")) == 2
     job.assert_free()
+
+
+@pytest.mark.parametrize("forms_a_group", [True, False])
+def test_a_script_may_step_before_it_forms_its_group_but_not_end_without_one(new_job, forms_a_group):
+    job = new_job(
+        launcher="Operator", container={"command": ["python", "/job/early.py"]}, resize={"strategy": "Restart"}
+    )
+    script = "import torch\ntorch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.1).step()\n"
+    (job.folder / "early.py").write_text(script + "torch.distributed.init_process_group('gloo')" * forms_a_group)
+    job.apply().reaches("Succeeded") if forms_a_group else job.apply().reaches("Failed", reason="LoneWorld")

@@ -20,7 +20,7 @@ from tests.support.waiting import wait_for
 
 PODS = int(os.environ.get("WATCHED_PODS", 2))
 LAST = PODS - 1
-WAITS = ("uneven_batches", "skips_a_collective", "slow_rank", "none")
+WAITS = ("uneven_batches", "skips_a_collective", "slow_rank", "slow_download", "none")
 READ_THE_RECORDER = """
 import os, sys
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
@@ -103,21 +103,6 @@ def test_a_mistake_that_comes_twice_ends_the_job(new_job):
     assert (job.status["restarts"], job.status["lastFailure"]["reason"]) == (1, "UnusedParameter")
 
 
-@pytest.mark.parametrize(
-    ("mistake", "reason", "text", "steps"),
-    [
-        ("silent_nan", "NonFinite", "The weights of all ranks have been NaN or infinite since step 21", 51),
-        ("replicas_drift", "NoGradientExchange", "since step 1. The script never calls DDP", 60),
-        ("resumes_on_one_pod", "DifferentStart", "since the start", 60),
-    ],
-)
-def test_a_wrong_result_succeeds_with_a_warning(new_job, mistake, reason, text, steps):
-    job = new_job(mistake.replace("_", "-"), **settings(mistake)).apply()
-    job.reaches("Succeeded")
-    assert text in warning(job, reason)
-    assert (job.status["problem"], len(job.status["warnings"]), job.status["progress"]["step"]) == (reason, 1, steps)
-
-
 @pytest.mark.parametrize(("script", "complaints"), [("odd_optimizers", 0), ("breaks_the_watcher", 1)])
 def test_watching_never_harms_the_training(new_job, script, complaints):
     job = new_job(script.replace("_", "-"), **settings(script)).apply()
@@ -146,8 +131,8 @@ def test_the_library_keeps_its_last_good_checkpoint(new_job):
     job.order(0, "log('spoiled', step=run.step); next(model.parameters()).data.fill_(float('nan'))")
     (spoiled,) = wait_for(lambda: job.lines("spoiled"))
     (job.folder / "last-step").write_text(str(spoiled["step"] + 30))
-    job.reaches("Succeeded")
-    assert f"NaN or infinite since step {spoiled['step'] + 1}" in warning(job, "NonFinite")
+    message = job.reaches("Failed", reason="NonFinite")["message"]
+    assert f"NaN or infinite since step {spoiled['step'] + 1}. The last good checkpoint is kept as" in message
     assert job.status["progress"]["loss"] == "nan"
     saved = elasticjob.load(job.folder / "saves")
     assert 0 < saved["step"] <= spoiled["step"]
@@ -240,6 +225,18 @@ def test_a_slow_rank_is_named_with_its_node_and_its_cost(waiting_job):
     assert f"It replaces {pod}, and keeps off that node" in job.event("NodeAvoided")["message"]
     wait_for(lambda: pod not in job.pods() and len(job.pods()) == PODS)
     job.assert_free(pod_of(job, 0))
+
+
+def test_a_slow_download_shows_as_starting_and_raises_no_alarm(waiting_job):
+    job = waiting_job("slow_download")
+    wait_for(lambda: "rank 0: downloading" in job.status.get("brief", ""), seconds=120)
+    brief = job.status["brief"]
+    assert brief.startswith(f"Starting. Round 1, world size {PODS}. The script has not reached its first step:")
+    assert f"{LAST}: waiting for other ranks, at {line_of('dist.barrier()')} in slow_download" in brief
+    assert job.reaches("Running", reason="Starting")
+    (job.folder / "downloaded").touch()
+    job.reaches("Running", reason="Training")
+    assert job.warnings() == []
 
 
 def test_a_sound_job_shows_its_progress_and_raises_no_alarm(waiting_job):

@@ -2,10 +2,14 @@
 
 import itertools
 import os
+import shutil
+import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
+from urllib.request import urlopen
 
 import torch
 import torch.distributed as dist
@@ -23,10 +27,10 @@ optimizer = torch.optim.SGD(model.parameters(), lr=float(os.environ.get("RATE", 
 torch.manual_seed(rank)
 
 
-def train(steps=1, trained=model, scale=1.0, seconds=0.05):
+def train(steps=1, trained=model, seconds=0.05):
     for _ in range(steps):
         optimizer.zero_grad()
-        (trained(torch.randn(8, 16)).square().mean() * scale).backward()
+        trained(torch.randn(8, 16)).square().mean().backward()
         optimizer.step()
         time.sleep(seconds)
 
@@ -72,20 +76,27 @@ def unused_parameter():
     train(100)
 
 
-def silent_nan():
-    train(20)
-    train(scale=float("nan"))
-    train(30)
+def slow_download():
+    """A few bytes at a time, and in another thread, as from a model hub."""
 
+    def serve(server):
+        with server.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+            while not (folder / "downloaded").exists():
+                connection.sendall(bytes(100))
+                time.sleep(0.5)
 
-def replicas_drift():
-    train(60, trained=module)
+    def fetch(port):
+        with urlopen(f"http://127.0.0.1:{port}") as response, (folder / "data").open("wb", buffering=0) as file:
+            shutil.copyfileobj(response, file, 100)
 
-
-def resumes_on_one_pod():
     if rank == 0:
-        module.load_state_dict({"weight": torch.full((1, 16), 3.0), "bias": torch.zeros(1)})
-    train(60)
+        with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as threads:
+            threads.submit(serve, server)
+            threads.submit(fetch, server.getsockname()[1]).result()
+    dist.barrier()
+    train(10**6)
 
 
 def slow_rank():

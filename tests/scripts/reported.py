@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import socket
 import sys
 import threading
 import time
@@ -106,7 +107,10 @@ def nccl_internal_error():
 
 
 def own_address():
-    os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"] = "localhost", str(20000 + os.getpid() % 10000)
+    held = socket.socket()  # so that the port is never another program's
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"] = map(str, held.getsockname())
     train(*set_up(), range(99))
 
 

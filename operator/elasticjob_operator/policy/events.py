@@ -1,15 +1,13 @@
 """Events, and the sentences that more than one phase uses."""
 
-import re
 from dataclasses import dataclass
 
-from elasticjob.protocol.frames import is_own
+from elasticjob.protocol.frames import own_lines
 from elasticjob.protocol.reasons import Reason, has_stacks
 from elasticjob.protocol.text import headline, hint, printable, shorten
 from elasticjob_api.status import LastFailure
 
 _MAX_MESSAGE_BYTES = 1024  # what an Event's note holds
-_FRAME = re.compile(r'File "([^"\n]*)", line (\d+)')
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ def with_advice(message: str, reason_name: str) -> str:
 
 
 def _own_line(traceback: str) -> str:
-    lines = [f"{file.rpartition('/')[2]}:{line}" for file, line in _FRAME.findall(traceback) if is_own(file)]
+    lines = [f"{file.rpartition('/')[2]}:{line}" for file, line in own_lines(traceback)]
     return f", at {shorten(lines[-1], 100)}," if lines else ""
 
 

@@ -10,8 +10,8 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from elasticjob.protocol.frames import Frame
-from elasticjob.protocol.text import shorten
+from elasticjob.protocol.frames import Frame, own_lines
+from elasticjob.protocol.text import last_lines, printable, shorten
 
 _PATH_KEY = "elasticjob_path"
 _NETWORK_PACKAGES = ("urllib3", "http", "httpx", "httpcore", "aiohttp", "botocore", "google", "grpc", "azure", "fsspec")
@@ -45,6 +45,16 @@ def is_mistake(error: BaseException) -> bool:
         or _OUTSIDE_THE_CODE.search(_text(link))
         for link in _chain(error)
     )
+
+
+def end_of_traceback(parts: list[str]) -> str:
+    """With the script's own line, however far above the error that is."""
+    whole = "".join(shorten(part, 1200) for part in parts[-40:])
+    own = [line for part in parts for line in own_lines(part[:1200])]
+    if not own or own[-1] in own_lines(last_lines(whole)):
+        return last_lines(whole)
+    file, number = own[-1]
+    return f'  File "{shorten(printable(file), 160)}", line {number}\n  [...]\n{last_lines(whole, 1780)}'
 
 
 def frames_of(error: BaseException) -> list[Frame]:

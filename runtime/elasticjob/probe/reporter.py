@@ -33,7 +33,6 @@ from elasticjob.protocol.messages import Failure, Resumed, Stack
 from elasticjob.protocol.peer_errors import is_peer_error, is_timeout
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.summaries import Start
-from elasticjob.protocol.text import last_lines, shorten
 from elasticjob.upstream import pytorch
 
 _LOOK_MILLISECONDS = 110
@@ -101,7 +100,7 @@ class Probe:
 
     def _on_uncaught(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         at = time.monotonic()
-        text = last_lines("".join(shorten(part, 1200) for part in traceback.format_exception(kind, error, trace)[-40:]))
+        text = errors.end_of_traceback(traceback.format_exception(kind, error, trace))
         reason = vars(error).get("elasticjob_reason", "")  # see with_reason
         failure = Failure(0, 1, text, at, reason=reason)
         self._send(raised=wire.encode(safely(self._explain)(failure, error) or failure).decode())

@@ -13,11 +13,17 @@ Frame = tuple[str, object, str]  # the file, the line and the function
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/")
 _OURS = r"/elasticjob/(training|probe|upstream|safeguards|hooks)/"
 _LIBRARY = re.compile(rf"/(site|dist)-packages/|/lib/python3\.\d+/|{_OURS}|^<frozen ")
+_TRACEBACK_LINE = re.compile(r'File "([^"\n]*)", line (\d+)')
 _FRAMES_KEPT, _TRACE_KEPT = 5, 40
 
 
 def is_own(file: str) -> bool:
     return not _LIBRARY.search(file)
+
+
+def own_lines(traceback: str) -> list[tuple[str, str]]:
+    """The user's files and lines in that text, innermost last."""
+    return [(file, line) for file, line in _TRACEBACK_LINE.findall(traceback) if is_own(file)]
 
 
 def _text(frame: Frame) -> str:

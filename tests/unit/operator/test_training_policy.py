@@ -7,10 +7,11 @@ import pytest
 
 from elasticjob.coordinator.health.first_fault import failed_alike
 from elasticjob.probe import errors
-from elasticjob.protocol.messages import Failure, Fault, Note, RoundRecord
+from elasticjob.protocol.messages import Failure, Fault, Finish, Note, RoundRecord
 from elasticjob.protocol.reasons import Reason, is_about_result
 from elasticjob.protocol.summaries import Progress, Schedule, SlowRank
 from elasticjob.protocol.text import headline
+from elasticjob_api.pods import parse_pod
 from tests.support.passes import Passes
 
 
@@ -196,3 +197,92 @@ def test_a_rate_that_the_script_scales_by_its_size_is_not_taken_for_one_that_the
     assert not passes.status.warnings
     passes.again(schedule=Schedule(learning_rate=0.1, loaded_rate=0.2, world_size=3))
     assert [each.reason for each in passes.status.warnings] == ["LearningRateIgnored"]
+
+
+@pytest.mark.parametrize("is_over", [False, True])
+@pytest.mark.parametrize(
+    ("reason", "tolerate", "fails"),
+    [
+        ("NonFinite", [], True),
+        ("NonFinite", ["DifferentStart"], True),
+        ("NonFinite", ["NonFinite"], False),
+        ("NothingTrained", ["ScheduleChanged"], False),
+    ],
+)
+def test_a_certainly_wrong_result_fails_the_job_unless_it_is_tolerated(reason, tolerate, fails, is_over):
+    job, notes = Passes([0, 1], failurePolicy={"tolerate": tolerate}), [Note(reason, "It is wrong")]
+    assert job.again(notes=notes).status.phase == "Running"  # an older runtime never says more than this
+    status = job.again(wrong=notes, finish=Finish("demo-worker-0") if is_over else None).status
+    assert status.phase == ("Failed" if fails else "Succeeded" if is_over else "Running")
+    assert [each.reason for each in status.warnings] == [reason]
+    assert (f"add {reason} to failurePolicy.tolerate" in status.brief) == fails
+
+
+@pytest.mark.parametrize("reason", ["DataNotResumable", "GlobalBatchChanged", "CheckpointDamaged", "StartedOver"])
+def test_the_librarys_warnings_about_the_result_stay_in_status(reason):
+    assert [each.reason for each in Passes([0, 1]).again(notes=[Note(reason, "x")]).status.warnings] == [reason]
+
+
+def test_a_round_without_a_step_is_running_and_starting():
+    job = Passes([0, 1])
+    status = job.again(is_starting=True).status
+    assert (status.phase, status.holding("Running").reason) == ("Running", "Starting")
+    assert status.brief == "Starting. Round 1, world size 2"
+    assert job.again(is_starting=False).status.brief == "Training. Round 1, world size 2"
+
+
+@pytest.mark.parametrize(
+    ("output", "reason"),
+    [
+        ("usage: a.py\na.py: error: unrecognized arguments: --local-rank=0", "LocalRankFlag"),
+        ("usage: a.py\na.py: error: the following arguments are required: --local_rank", "LocalRankFlag"),
+        ("usage: a.py\na.py: error: argument --lr: invalid float value: 'x'", "BadArguments"),
+        ("a.py: error: unrecognized arguments: --fast\nThe helper failed, so we stop", None),
+    ],
+)
+def test_refused_arguments_fail_the_job_at_once(output, reason):
+    failed = fails(Passes([0, 1]), Failure(1, 2, output)).status.holding("Failed")
+    assert (failed and failed.reason) == reason
+
+
+def test_an_unknown_error_keeps_its_line_and_the_librarys_own_advice():
+    frames = '  File "/app/train.py", line 7, in f\n  File "/lib/site-packages/b.py", line 2, in g\n'
+    status = fails(Passes([0, 1]), Failure(1, 1, f"{frames}ValueError: It broke. It is old. Please upgrade b.")).status
+    assert "worker-1, at train.py:7, exited with code 1: ValueError: It broke. Please upgrade b." in status.brief
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Failure(1, 1, "RuntimeError: Too many open files. Please increase the limit", step=5),
+        Failure(1, 1, "FileNotFoundError: data.bin", step=0),
+        Failure(1, 1, "PermissionError: data.bin", step=0),
+        Failure(1, -11, "", step=5, place="the same step"),
+    ],
+)
+def test_no_node_is_blamed_for_what_the_script_would_do_anywhere(failure):
+    job = on_nodes("a", "b")
+    assert [fails(job, failure).status.avoided_nodes for _ in range(2)] == [None, None]
+
+
+def test_a_fault_that_follows_the_job_to_another_node_clears_the_first_and_moves_nothing_more():
+    job, crash = on_nodes("a", "b", failurePolicy={"maxRestarts": 9}), Failure(1, -11, "")
+    assert [bool(fails(job, crash).status.avoided_nodes) for _ in range(2)] == [False, True]
+    del job.pods["demo-worker-1"]
+    job.again()
+    job.put(2, node="c")
+    assert "the same fault has come on another node" in str(fails(job, crash, pod=2).events)
+    assert [fails(job, crash, pod=2).status.avoided_nodes for _ in range(2)] == [None, None]
+
+
+def test_a_native_sidecar_is_not_blamed_for_an_init_container():
+    inits = [{"name": "proxy", "restartPolicy": "Always"}, {"name": "fetch"}]
+    ended = [
+        {"name": name, "state": {"terminated": {"exitCode": code}}} for name, code in (("proxy", 143), ("fetch", 1))
+    ]
+    body = {
+        "metadata": {"name": "demo-worker-0", "uid": "u", "labels": {}, "creationTimestamp": "2026-01-01T00:00:00Z"},
+        "spec": {"containers": [{"name": "trainer"}], "initContainers": inits},
+        "status": {"phase": "Failed", "initContainerStatuses": ended},
+    }
+    assert parse_pod(body).termination.container == "fetch"

@@ -232,3 +232,11 @@ def test_the_seconds_add_up_to_the_wall_time(periods):
         spent.move(redone, REDONE)
     assert sum(spent.totals().values()) == pytest.approx(now, abs=2)
     assert all(seconds > 0 for seconds in spent.totals().values())
+
+
+@pytest.mark.parametrize("is_unfinished", [False, True])
+def test_counters_that_stay_behind_after_overlapping_collectives_are_checked_once(is_unfinished):
+    waiting, checks = Waiting({}), []
+    for _ in range(30):
+        waiting.look({"0": (5, 4)}, lambda: checks.append(1) or is_unfinished)
+    assert (waiting.is_waiting, len(checks)) == (is_unfinished, 1)

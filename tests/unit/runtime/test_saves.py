@@ -15,6 +15,8 @@ from elasticjob.agent.saves import SaveDetector, SaveRhythm, describe_save, is_o
         ("saves/model.pt", "rb", False),
         ("saves/model.pt", "ab", False),
         ("saves/progress.log", "wb", False),
+        ("saves/args.yaml", "wb", False),
+        ("saves/trainer_state.json", "wb", True),
         ("saves-old/model.pt", "wb", False),
     ],
 )
