@@ -162,9 +162,7 @@ class Process:
         self._ask(channel.ASK_TO_KEEP)
 
     def summary(self) -> RankSummary:
-        """Its latest. In place, one from before the round may come for a moment."""
-        is_current = not self.library.has_reported or self.library.state.round in (0, self._round)
-        summary = self.activity.added_to(self._summary if is_current else RankSummary(), self.rank)
+        summary = self.activity.added_to(self._summary, self.rank)
         return dataclasses.replace(summary, is_starting=self._is_starting())
 
     def _is_starting(self) -> bool:
@@ -266,7 +264,9 @@ class Process:
         except ValueError:
             self._dump.append(line)  # faulthandler writes plain text
             return
-        if report.get("summary"):
+        # In place, the probe still speaks of the last round until the library has entered this one.
+        is_current = not self.library.has_reported or self.library.state.round in (0, self._round)
+        if report.get("summary") and is_current:
             self._summary = wire.decode(report["summary"].encode(), RankSummary)
         if "thread" in report:
             self.activity.probe_thread = report["thread"]

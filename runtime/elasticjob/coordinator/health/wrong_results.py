@@ -93,7 +93,7 @@ class Replicas:
             return None
         # With a communication hook of the script's own, DDP's ranks may get different gradients.
         began_apart = not taken and all(len(set(each)) == 1 for each in zip(*(rank.gradients for rank in group)))
-        self.began_apart |= began_apart
+        self.began_apart |= began_apart and now > since  # not from one look, which may hold an earlier round's sums
         has_lasted = latest >= taken + _DRIFT_STEPS and (is_final or now >= since + _DRIFT_SECONDS)
         is_over = is_final or (latest >= taken + _LOCAL_STEPS and now >= since + _LOCAL_SECONDS)
         trains_apart = bypasses_ddp and is_over and not any(rank.shares_weights for rank in group)
