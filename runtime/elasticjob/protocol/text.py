@@ -43,7 +43,7 @@ def headline(output: str) -> str:
     if not errors:
         return shorten(output.strip().rpartition("\n")[2].strip(), 400)
     place, first, second = (line.strip() for line in errors[-1])
-    if "/elasticjob/" in place:  # our own errors give the fix in their later sentences
+    if "/elasticjob/" in place or first.startswith("elasticjob."):  # our errors give the fix in later sentences
         return shorten(first, 600)
     return shorten(_SENTENCE_END.split(f"{first} {second}".strip() if first.endswith(":") else first)[0], 400)
 

@@ -8,7 +8,7 @@ from elasticjob.coordinator.health import wrong_results
 from elasticjob.coordinator.health.early_end import EarlyEnd
 from elasticjob.probe import last_good
 from elasticjob.probe.weights import NonFinite
-from elasticjob.protocol.messages import Phase, Resumed, Steps
+from elasticjob.protocol.messages import Note, Phase, Resumed, Steps
 from elasticjob.protocol.summaries import RankSummary, Schedule, Summary
 from tests.unit.runtime.test_round_manager import Job
 
@@ -113,3 +113,11 @@ def test_a_file_that_is_overwritten_during_its_copy_is_not_called_good(tmp_path,
     monkeypatch.setattr(last_good.shutil, "copy2", lambda path, target: (target.touch(), path.touch()))
     assert last_good.keep(tmp_path, 25).startswith("The script overwrote")
     assert not list((tmp_path / "kept-by-elasticjob").iterdir())
+
+
+def test_a_changed_batch_counts_only_with_a_step_at_that_size():
+    job, note = Job(), Note("GlobalBatchChanged", "from 6 to 9")
+    job.report("a", notes=[note])
+    assert job.run(1).notes == []
+    job.report("a", resumed=Resumed.STEP)
+    assert job.run(0.1).notes == [note]

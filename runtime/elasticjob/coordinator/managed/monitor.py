@@ -102,7 +102,7 @@ class Monitor:
         return found + [note for note in self._wrong if note.reason not in known]
 
     def _check_end(self, intent: Intent, current: Round, ranks: list[RankSummary]) -> Note | None:
-        if not current.has_succeeded or any(rank.taken for rank in ranks):
+        if not (current.has_succeeded and ranks[0].schedule) or any(rank.taken for rank in ranks):
             return None
         before, lead = self.schedule or intent.schedule, ranks[0]
         self.is_complete = self._early_end.is_complete(before, lead)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from elasticjob.protocol.messages import AgentState, GiveUp, Note, Save
+from elasticjob.protocol.messages import AgentState, GiveUp, Note, Resumed, Save
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.text import name_some
 
@@ -17,6 +17,7 @@ class Reports:
         self.saved_at = -math.inf
         self.notes: list[Note] = []
         self.gave_up: GiveUp | None = None
+        self._batch_changes: dict[int, Note] = {}  # by world size
 
     def on_state(self, before: AgentState | None, state: AgentState, now: float) -> None:
         save, self.gave_up = state.last_save, state.gave_up or self.gave_up
@@ -25,9 +26,14 @@ class Reports:
             self.notes = [note for note in self.notes if note.reason != Reason.CHECKPOINT_FAILED]
         elif save and not before and (self.last_save is None or save.time > self.last_save.time):
             self.last_save = save  # made under an earlier coordinator
-        for note in state.notes:
-            if not (before and note in before.notes):
+        size = state.assignment.world_size if state.assignment else 0
+        for note in (note for note in state.notes if not (before and note in before.notes)):
+            if note.reason != Reason.GLOBAL_BATCH_CHANGED:
                 self.add_note(note)
+            elif before:  # a hold may still refuse that size, so it counts only with a step there
+                self._batch_changes[size] = note
+        if state.resumed is Resumed.STEP and size in self._batch_changes:
+            self.add_note(self._batch_changes.pop(size))
 
     def on_drain_timeout(self, number: int, seconds: float, late: list[str]) -> None:
         ended = f"ElasticJob ended round {number} after drainSeconds ({seconds:g})"
