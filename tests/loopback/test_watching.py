@@ -33,6 +33,24 @@ assert "average" in [frame["name"] for frame in recorded_collectives()[-1]["fram
 print("torch._inductor" in sys.modules, hasattr(torch, "_inductor"))
 dist.destroy_process_group()
 """
+OVERLAP = """
+import os, time
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+import torch, torch.distributed as dist
+from elasticjob.probe.waiting import Waiting
+from elasticjob.upstream import process_groups, pytorch
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+waiting, large, small = Waiting({}), torch.ones(1 << 24), torch.ones(1)
+while not waiting.is_waiting:  # until the second collective has finished first
+    for work in [dist.all_gather([torch.empty_like(each)], each, async_op=True) for each in (large, small)]:
+        work.wait()
+    time.sleep(0.1)
+    waiting.look(pytorch.collective_counters())
+for _ in range(20):
+    waiting.look(pytorch.collective_counters(), process_groups.has_unfinished_collective)
+print(waiting.is_waiting)
+dist.destroy_process_group()
+"""
 
 
 def settings(mistake, **variables):
@@ -254,3 +272,7 @@ def test_a_sound_job_shows_its_progress_and_raises_no_alarm(waiting_job):
 
 def test_reading_the_flight_recorder_does_not_import_the_compiler():
     assert run(sys.executable, "-c", READ_THE_RECORDER).stdout.split() == ["False", "True"]
+
+
+def test_a_rank_is_idle_after_two_collectives_that_overlapped():
+    assert run("timeout", "60", sys.executable, "-c", OVERLAP).stdout == "False\n"
