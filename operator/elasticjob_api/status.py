@@ -213,7 +213,7 @@ class Ledger(Model):
     suspect_node: str = ""
     """The node of the last fault, if a node can have caused that."""
     suspect_step: str = ""
-    """A digest of that fault's error, line and step, if it came after the first step."""
+    """A digest of that fault's error, line and step, if it came after its round's first step."""
     moved_for: str = ""
     """A digest of the error for which the job last left a node."""
 

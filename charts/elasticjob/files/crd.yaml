@@ -1322,7 +1322,7 @@ spec:
                     description: The node of the last fault, if a node can have caused that.
                     type: string
                   suspectStep:
-                    description: A digest of that fault's error, line and step, if it came after the first step.
+                    description: A digest of that fault's error, line and step, if it came after its round's first step.
                     type: string
                   movedFor:
                     description: A digest of the error for which the job last left a node.

@@ -143,12 +143,12 @@ class Process:
         """How it failed, if that began before the given time."""
         if (raised := self._raised) and raised.at < before and self.exit_code != 0:
             code = self.exit_code if self._exited_at and self._exited_at < before else None
-            return self._with_memory(dataclasses.replace(raised, rank=self.rank, exit_code=code or raised.exit_code))
+            return self._completed(dataclasses.replace(raised, rank=self.rank, exit_code=code or raised.exit_code))
         if self._exited_at and self._exited_at < before and self.exit_code:
             recent = b"".join(data for at, data in list(self._errors) if at > self._exited_at - _RECENT_OUTPUT_SECONDS)
             message = last_lines(recent.decode(errors="replace"))
             failure = Failure(self.rank, self.exit_code, message, self._exited_at)
-            return self._with_memory(self._with_place(failure) if self.exit_code < 0 else failure)
+            return self._completed(self._with_place(failure) if self.exit_code < 0 else failure)
         return self.library.state.failure if self.library.state.round == self._round else None
 
     def is_dying(self) -> bool:
@@ -218,7 +218,8 @@ class Process:
         detail = f"That was {', '.join(filter(None, facts))}" if any(facts) else ""
         return dataclasses.replace(failure, detail=detail, step=step, place=f"{failure.exit_code} {line} {step}")
 
-    def _with_memory(self, failure: Failure) -> Failure:
+    def _completed(self, failure: Failure) -> Failure:
+        failure = dataclasses.replace(failure, has_stepped=self.resumed() is Resumed.STEP)
         if oom_kills() <= self._oom_kills_before:
             return failure
         limit, _ = limit_and_use() or (0, 0)

@@ -103,6 +103,7 @@ class Failure:
     step: Optional[int] = None  # the last one that its process had finished
     place: str = ""  # the same for the same error at the same line and step
     is_mistake: bool = False  # nothing points to the network, the storage, the memory or a device
+    has_stepped: bool = False  # in this round
 
 
 @dataclass(frozen=True)

@@ -257,7 +257,7 @@ def test_an_unknown_error_keeps_its_line_and_the_librarys_own_advice():
         Failure(1, 1, "RuntimeError: Too many open files. Please increase the limit", step=5),
         Failure(1, 1, "FileNotFoundError: data.bin", step=0),
         Failure(1, 1, "PermissionError: data.bin", step=0),
-        Failure(1, -11, "", step=5, place="the same step"),
+        Failure(1, -11, "", step=5, place="the same step", has_stepped=True),
     ],
 )
 def test_no_node_is_blamed_for_what_the_script_would_do_anywhere(failure):
@@ -266,7 +266,7 @@ def test_no_node_is_blamed_for_what_the_script_would_do_anywhere(failure):
 
 
 def test_a_fault_that_follows_the_job_to_another_node_clears_the_first_and_moves_nothing_more():
-    job, crash = on_nodes("a", "b", failurePolicy={"maxRestarts": 9}), Failure(1, -11, "")
+    job, crash = on_nodes("a", "b", failurePolicy={"maxRestarts": 9}), Failure(1, -11, "", step=5, place="5")
     assert [bool(fails(job, crash).status.avoided_nodes) for _ in range(2)] == [False, True]
     del job.pods["demo-worker-1"]
     job.again()

@@ -70,8 +70,8 @@ def error_digest(failure: Failure) -> str:
 
 
 def step_digest(failure: Failure) -> str:
-    """A bad node does not choose its step. But it may fail each start, so this is empty before the first step."""
-    return _digest(failure.place) if failure.step and failure.place else ""
+    """A bad node does not choose its step. But it may fail each start, so this is empty before a round's first step."""
+    return _digest(failure.place) if failure.has_stepped and failure.step and failure.place else ""
 
 
 def suspect_node(observed: Observation, fault: Fault) -> str:
