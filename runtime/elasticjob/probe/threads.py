@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import gc
 import signal
 import sys
+from collections.abc import Iterator
 from types import FrameType
 
 from elasticjob.protocol import channel
 
 
-def all_frames() -> dict[int, FrameType]:
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
     """Python 3.11 can deadlock if it collects garbage while it lists the frames."""
-    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
-        return sys._current_frames()
-    gc.disable()
+    if must_pause := sys.version_info[:2] == (3, 11) and gc.isenabled():
+        gc.disable()
     try:
-        return sys._current_frames()
+        yield
     finally:
-        gc.enable()
+        if must_pause:
+            gc.enable()
 
 
 def frame_of(thread: int) -> FrameType | None:
-    return all_frames().get(thread)
+    with _without_collecting():
+        return sys._current_frames().get(thread)
+
+
+def all_frames() -> list[FrameType]:
+    with _without_collecting():
+        return list(sys._current_frames().values())
 
 
 def dump_main_thread_on_signal(descriptor: int) -> None:

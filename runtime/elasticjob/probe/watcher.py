@@ -222,7 +222,7 @@ class Watcher:
             stays_non_finite=self._non_finite.stays(),
             last_good=self._last_good.sentence,
             has_left_loops=bool(left := self._loops_left(main)) and all(left),
-            whereabouts=None if self._taken else whereabouts(main, threads.all_frames().values(), self._meeting),
+            whereabouts=None if self._taken else whereabouts(main, threads.all_frames(), self._meeting),
             schedule=schedule.schedule(self._world_size) if knows_schedule else None,
             has_loaded_optimizer=self._has_loaded_optimizer,
             start=dataclasses.replace(start, checksum=checksums.get("0", 0.0)) if start and is_telling else None,
