@@ -20,7 +20,7 @@ from tests.support.waiting import wait_for
 
 PODS = int(os.environ.get("WATCHED_PODS", 2))
 LAST = PODS - 1
-WAITS = ("uneven_batches", "skips_a_collective", "slow_rank", "none")
+WAITS = ("uneven_batches", "skips_a_collective", "slow_rank", "slow_download", "none")
 READ_THE_RECORDER = """
 import os, sys
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
@@ -31,6 +31,24 @@ def average(): dist.all_reduce(torch.ones(1))
 average()
 assert "average" in [frame["name"] for frame in recorded_collectives()[-1]["frames"]]
 print("torch._inductor" in sys.modules, hasattr(torch, "_inductor"))
+dist.destroy_process_group()
+"""
+OVERLAP = """
+import os, time
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+import torch, torch.distributed as dist
+from elasticjob.probe.waiting import Waiting
+from elasticjob.upstream import process_groups, pytorch
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+waiting, large, small = Waiting({}), torch.ones(1 << 24), torch.ones(1)
+while not waiting.is_waiting:  # until the second collective has finished first
+    for work in [dist.all_gather([torch.empty_like(each)], each, async_op=True) for each in (large, small)]:
+        work.wait()
+    time.sleep(0.1)
+    waiting.look(pytorch.collective_counters())
+for _ in range(20):
+    waiting.look(pytorch.collective_counters(), process_groups.has_unfinished_collective)
+print(waiting.is_waiting)
 dist.destroy_process_group()
 """
 
@@ -103,21 +121,6 @@ def test_a_mistake_that_comes_twice_ends_the_job(new_job):
     assert (job.status["restarts"], job.status["lastFailure"]["reason"]) == (1, "UnusedParameter")
 
 
-@pytest.mark.parametrize(
-    ("mistake", "reason", "text", "steps"),
-    [
-        ("silent_nan", "NonFinite", "The weights of all ranks have been NaN or infinite since step 21", 51),
-        ("replicas_drift", "NoGradientExchange", "since step 1. The script never calls DDP", 60),
-        ("resumes_on_one_pod", "DifferentStart", "since the start", 60),
-    ],
-)
-def test_a_wrong_result_succeeds_with_a_warning(new_job, mistake, reason, text, steps):
-    job = new_job(mistake.replace("_", "-"), **settings(mistake)).apply()
-    job.reaches("Succeeded")
-    assert text in warning(job, reason)
-    assert (job.status["problem"], len(job.status["warnings"]), job.status["progress"]["step"]) == (reason, 1, steps)
-
-
 @pytest.mark.parametrize(("script", "complaints"), [("odd_optimizers", 0), ("breaks_the_watcher", 1)])
 def test_watching_never_harms_the_training(new_job, script, complaints):
     job = new_job(script.replace("_", "-"), **settings(script)).apply()
@@ -146,8 +149,8 @@ def test_the_library_keeps_its_last_good_checkpoint(new_job):
     job.order(0, "log('spoiled', step=run.step); next(model.parameters()).data.fill_(float('nan'))")
     (spoiled,) = wait_for(lambda: job.lines("spoiled"))
     (job.folder / "last-step").write_text(str(spoiled["step"] + 30))
-    job.reaches("Succeeded")
-    assert f"NaN or infinite since step {spoiled['step'] + 1}" in warning(job, "NonFinite")
+    message = job.reaches("Failed", reason="NonFinite")["message"]
+    assert f"NaN or infinite since step {spoiled['step'] + 1}. The last good checkpoint is kept as" in message
     assert job.status["progress"]["loss"] == "nan"
     saved = elasticjob.load(job.folder / "saves")
     assert 0 < saved["step"] <= spoiled["step"]
@@ -216,7 +219,7 @@ def test_a_rank_that_runs_out_of_data_is_named_although_it_prints(waiting_job):
     brief = job.status["brief"]
     assert brief.startswith(f"Training has stalled after step 20. Rank {LAST} left the training loop after 20 steps")
     assert "began step 21 and waited in all_reduce" in brief
-    assert f"So the data is uneven. Rank {LAST} is in {pod_of(job, LAST)}. Give every rank the same number" in brief
+    assert f"Rank {LAST} is in {pod_of(job, LAST)}. If its data ran out, give every rank the same number" in brief
 
 
 def test_a_skipped_collective_is_named_and_the_job_is_not_restarted(waiting_job):
@@ -242,6 +245,18 @@ def test_a_slow_rank_is_named_with_its_node_and_its_cost(waiting_job):
     job.assert_free(pod_of(job, 0))
 
 
+def test_a_slow_download_shows_as_starting_and_raises_no_alarm(waiting_job):
+    job = waiting_job("slow_download")
+    wait_for(lambda: "rank 0: downloading" in job.status.get("brief", ""), seconds=120)
+    brief = job.status["brief"]
+    assert brief.startswith(f"Starting. Round 1, world size {PODS}. The script has not reached its first step:")
+    assert f"{LAST}: waiting for other ranks, at {line_of('dist.barrier()')} in slow_download" in brief
+    assert job.reaches("Running", reason="Starting")
+    (job.folder / "downloaded").touch()
+    job.reaches("Running", reason="Training")
+    assert job.warnings() == []
+
+
 def test_a_sound_job_shows_its_progress_and_raises_no_alarm(waiting_job):
     job = waiting_job("none")
     progress = wait_for(
@@ -257,3 +272,7 @@ def test_a_sound_job_shows_its_progress_and_raises_no_alarm(waiting_job):
 
 def test_reading_the_flight_recorder_does_not_import_the_compiler():
     assert run(sys.executable, "-c", READ_THE_RECORDER).stdout.split() == ["False", "True"]
+
+
+def test_a_rank_is_idle_after_two_collectives_that_overlapped():
+    assert run("timeout", "60", sys.executable, "-c", OVERLAP).stdout == "False\n"

@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import gc
 import signal
 import sys
+from collections.abc import Iterator
 from types import FrameType
 
 from elasticjob.protocol import channel
 
 
-def frame_of(thread: int) -> FrameType | None:
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
     """Python 3.11 can deadlock if it collects garbage while it lists the frames."""
-    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
-        return sys._current_frames().get(thread)
-    gc.disable()
+    if must_pause := sys.version_info[:2] == (3, 11) and gc.isenabled():
+        gc.disable()
     try:
-        return sys._current_frames().get(thread)
+        yield
     finally:
-        gc.enable()
+        if must_pause:
+            gc.enable()
+
+
+def frame_of(thread: int) -> FrameType | None:
+    with _without_collecting():
+        return sys._current_frames().get(thread)
+
+
+def all_frames() -> list[FrameType]:
+    with _without_collecting():
+        return list(sys._current_frames().values())
 
 
 def dump_main_thread_on_signal(descriptor: int) -> None:
@@ -29,3 +42,9 @@ def dump_main_thread_on_signal(descriptor: int) -> None:
     """
     signal.signal(channel.STACK_SIGNAL, signal.SIG_IGN)  # what faulthandler puts back at exit
     faulthandler.register(channel.STACK_SIGNAL, descriptor, all_threads=False)
+
+
+def dump_on_crash(descriptor: int) -> None:
+    """The stack of the thread that has crashed. The script's own use of faulthandler comes first."""
+    if not faulthandler.is_enabled():
+        faulthandler.enable(descriptor, all_threads=False)
