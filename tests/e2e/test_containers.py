@@ -51,19 +51,21 @@ def test_more_processes_than_gpus(new_job):
 )
 def test_a_folder_that_cannot_work_is_named(new_job, volume, read_only, why):
     mount = {"name": "saves", "mountPath": "/saves", "readOnly": read_only}
-    changes = {"checkpointDir": "/saves/a", "container": {"volumeMounts": [mount]}, "failurePolicy": {"maxRestarts": 0}}
+    policy = {"maxRestarts": 0, "tolerate": ["CheckpointDirTemporary"]}
+    changes = {"checkpointDir": "/saves/a", "container": {"volumeMounts": [mount]}, "failurePolicy": policy}
     job = new_job(pod={"volumes": [{"name": "saves", **volume}]}, **merged(library("InPlace"), changes)).apply()
     failed = job.reaches("Failed")
     assert why in failed["message"]
     assert job.status["lastFailure"]["reason"] == "CheckpointDirUnusable"
-    assert "each pod has its own" in job.events("CheckpointDirUnusable")[0]["message"]
     assert not job.lines("step")
 
 
 def test_a_full_disk_costs_no_checkpoint_and_no_step(new_job):
     small = {"name": "saves", "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}
     changes = {"checkpointDir": "/saves", "container": {"volumeMounts": [{"name": "saves", "mountPath": "/saves"}]}}
-    settings = merged(library("Restart", "--save-every=5"), changes)
+    settings = merged(
+        library("Restart", "--save-every=5"), changes | {"failurePolicy": {"tolerate": ["CheckpointDirTemporary"]}}
+    )
     job = new_job(replicas=1, pod={"volumes": [small]}, **settings).apply()
     wait_for(lambda: job.status.get("lastCheckpoint"))
     job.order(0, "os.system('cat /dev/zero > /saves/filler')")

@@ -217,13 +217,13 @@ def test_from_a_script_through_a_loss_to_deletion(cluster, home, editor, viewer,
         job.reaches("Running")
         first, second = (member["pod"] for member in job.rendezvous["members"])
         node = job.pods()[second]["spec"]["nodeName"]
-        changes.shows(f"pod/{second}: Training, ranks 2-3, on {node}\n")
+        changes.shows(f"pod/{second}: Running, ranks 2-3, on {node}\n")
 
         job.delete_pod(first)
         rank_one.shows(f'"pod": "{second}", "ranks": "1", "text": "tick 1 ')
         everything.shows(r"\[worker-2 rank 3\] tick 3 ")
         changes.shows(f"pod/{first}: Gone\n")
-        screen.shows(rf"2-3.*ticker-worker-2.*Training[\s\S]*█[\s\S]*{first}")
+        screen.shows(rf"2-3.*ticker-worker-2.*Running[\s\S]*█[\s\S]*{first}")
         screen.interrupt()
         assert "\x1b[32m" in screen.text
         assert screen.text.rindex("\x1b[?25h") > screen.text.rindex("\x1b[?25l")  # the cursor is back

@@ -9,6 +9,7 @@ import kopf
 
 from elasticjob_api import Object, names, tls
 from elasticjob_api.conversion import torchelastic
+from elasticjob_api.job import Job
 from elasticjob_operator.controller import metrics
 from elasticjob_operator.controller.kube import Kube, if_found, is_in_cluster
 from elasticjob_operator.controller.reconciler import Reconciler
@@ -50,8 +51,11 @@ class Jobs:
             if known:
                 known.close()
             self._reconcilers[key] = Reconciler(
-                self._kube, self._config, body, functools.partial(self._forget, key, uid)
+                self._kube, self._config, body, functools.partial(self._forget, key, uid), self._jobs
             )
+
+    def _jobs(self) -> list[Job]:
+        return [reconciler.job for reconciler in self._reconcilers.values() if reconciler.job]
 
     async def on_pod(self, event: Any, **_: Any) -> None:
         if reconciler := self._owner_of(event["object"]):

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -22,6 +22,7 @@ from elasticjob_operator.controller.last_lines import LastLinesKeeper
 from elasticjob_operator.controller.streams import open_stream
 from elasticjob_operator.policy import kueue
 from elasticjob_operator.policy.decide import decide
+from elasticjob_operator.policy.folder_use import other_user
 from elasticjob_operator.policy.values import ClusterState, Plan
 from elasticjob_operator.resources.common import Config
 from elasticjob_operator.resources.events import event
@@ -37,7 +38,16 @@ def _retry_seconds(failures: int) -> float:
 
 
 class Reconciler:
-    def __init__(self, kube: Kube, config: Config, body: Object, on_gone: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        kube: Kube,
+        config: Config,
+        body: Object,
+        on_gone: Callable[[], None],
+        all_jobs: Callable[[], Iterable[Job]] = list,
+    ) -> None:
+        self.job: Job | None = None  # as of the last pass
+        self._all_jobs = all_jobs
         self._kube, self._config, self._body, self._on_gone = kube, config, body, on_gone
         self.uid: str = body["metadata"]["uid"]
         self._namespace, self._name = body["metadata"]["namespace"], body["metadata"]["name"]
@@ -112,7 +122,7 @@ class Reconciler:
         if time.monotonic() >= self._resync_at and not await self._resync():
             self._on_gone()
             return _RESYNC_SECONDS
-        job = Job.model_validate(self._body)
+        self.job = job = Job.model_validate(self._body)
         if job.metadata.deletion_timestamp:
             return _RESYNC_SECONDS
         self.metrics.observe(job)
@@ -158,7 +168,9 @@ class Reconciler:
         await self._logs.read(failed)
         view, outage = (self._coordinator.view, self._coordinator.outage) if self._coordinator else (None, None)
         digest = self._config.operator_digest(job)
-        return ClusterState(pods, view, outage, self._logs.texts, self._refusal, digest, self._logs.are_pending)
+        may_begin = job.status.ledger.is_first_pass or job.metadata.generation != job.status.observed_generation
+        user = other_user(job, self._all_jobs()) if may_begin else ""
+        return ClusterState(pods, view, outage, self._logs.texts, self._refusal, digest, self._logs.are_pending, user)
 
     async def _save(self, job: Job, plan: Plan) -> None:
         if plan.status == job.status:

@@ -31,6 +31,7 @@ class ClusterState:
     refusal: Wait | None = None  # the API server's answer to the last object that it would not create
     operator_digest: str = ""
     logs_to_come: bool = False  # a failed pod's log could not be read yet
+    folder_user: str = ""  # another job with this one's checkpointDir. It is looked for only as a run begins
 
 
 class Stage(enum.Enum):

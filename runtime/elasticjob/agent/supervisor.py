@@ -15,7 +15,17 @@ from elasticjob.agent.output import log
 from elasticjob.agent.saves import SaveRhythm
 from elasticjob.agent.warm.manager import ForkServerManager
 from elasticjob.agent.worker_group import WorkerGroup
-from elasticjob.protocol.messages import IN_PLACE, RESTART, WARM_RESTART, AgentState, Assignment, Exit, Failure, Host, Note
+from elasticjob.protocol.messages import (
+    IN_PLACE,
+    RESTART,
+    WARM_RESTART,
+    AgentState,
+    Assignment,
+    Exit,
+    Failure,
+    Host,
+    Note,
+)
 from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.settings import WorkerSettings
 from elasticjob.upstream.torchrun import TorchAgent

@@ -49,7 +49,8 @@ def is_mistake(error: BaseException) -> bool:
 
 def end_of_traceback(parts: list[str]) -> str:
     """With the script's own line, however far above the error that is."""
-    whole = "".join(shorten(part, 1200) for part in parts[-40:])
+    # An error from another process has a traceback as its message, and a cut in that could hide its last frame.
+    whole = "".join(part if "Traceback (most" in part else shorten(part, 1200) for part in parts[-40:])
     own = [line for part in parts for line in own_lines(part[:1200])]
     if not own or own[-1] in own_lines(last_lines(whole)):
         return last_lines(whole)

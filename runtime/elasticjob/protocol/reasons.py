@@ -86,7 +86,8 @@ class Reason(str, Enum):
     FOLDER_IN_USE = "FolderInUse", Entry(
         Topic.FAULT, "Another job keeps its checkpoints in the same folder. The message names it. The job that came "
         "second fails before its script starts, so the first is not disturbed.",
-        "Give this job a checkpointDir of its own, or delete the other job first.", fatal=True)
+        "Give this job a checkpointDir of its own, or delete the other job first.",
+        pattern=r"^FolderInUse: Job \S+ (is running|has taken over)", fatal=True)
     LOOP_VARIABLE_UNSET = "LoopVariableUnset", Entry(
         Topic.FAULT, "The job resumed at the end of a loop, and the script then used a variable that the loop sets.",
         "Keep that value in a dict, and name the dict in the Run's `extra`.")

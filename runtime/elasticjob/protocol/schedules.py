@@ -9,6 +9,10 @@ from elasticjob.protocol.summaries import Hold, Schedule
 _ROUNDING = 0.01  # of a length, in a script that divides its global batch among the ranks
 _SAME_BATCH = "Divide a fixed global batch by the world size, as elasticjob.Sampler does"
 _ALL_PASSES = "Step the optimizer once in every sampler.passes items, or leave micro_batch out"
+_SAME_SCHEDULER = (
+    "Give the scheduler counts that do not depend on the world size, and step it once in each update. With accelerate, "
+    "that needs step_scheduler_with_optimizer=False"
+)
 _CONSTANTS = "Make that value the same at every world size"
 
 
@@ -44,6 +48,13 @@ def hold_for(old: Schedule, new: Schedule) -> Hold | None:
         return Hold.at(old.world_size, new.why_fixed)
     if not (found := changes(old, new)):
         return None
-    fix = _SAME_BATCH if differ(old.epoch_length, new.epoch_length, _ROUNDING) else _CONSTANTS
-    fix = _ALL_PASSES if differ(old.step_samples, new.step_samples, _ROUNDING) else fix
-    return Hold.at(old.world_size, f"A world size of {new.world_size} would change {', and '.join(found)}. {fix}")
+    what = f"A world size of {new.world_size} would change {', and '.join(found)}"
+    return Hold.at(old.world_size, ". ".join([what, *_fixes(old, new)]))
+
+
+def _fixes(old: Schedule, new: Schedule) -> list[str]:
+    if differ(old.step_samples, new.step_samples, _ROUNDING):
+        return [_ALL_PASSES]
+    has_other_epochs = differ(old.epoch_length, new.epoch_length, _ROUNDING) or differ(old.range_end, new.range_end, 0)
+    is_accelerated = old.scheduler != new.scheduler and "AcceleratedScheduler" in new.scheduler
+    return [_SAME_BATCH] * has_other_epochs + [_SAME_SCHEDULER] * is_accelerated or [_CONSTANTS]

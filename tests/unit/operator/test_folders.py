@@ -70,7 +70,11 @@ def job_in(folder, name, volume=CLAIM, namespace="default", age=0, **mount):
         ({}, {"folder": "/data/run", "namespace": "other"}, False),
         ({"volume": NFS}, {"folder": "/data/run", "volume": NFS, "namespace": "other"}, True),
         ({"volume": NFS}, {"folder": "/data", "volume": {"nfs": {"server": "files", "path": "/export/run"}}}, True),
-        ({"volume": {"hostPath": {"path": "/a"}}}, {"folder": "/data/run", "volume": {"hostPath": {"path": "/a"}}}, False),
+        (
+            {"volume": {"hostPath": {"path": "/a"}}},
+            {"folder": "/data/run", "volume": {"hostPath": {"path": "/a"}}},
+            False,
+        ),
     ],
 )
 def test_of_two_new_jobs_on_one_folder_the_older_one_has_it(first, second, is_same):

@@ -14,7 +14,6 @@ from elasticjob_api.indexes import from_ranges, to_ranges
 from elasticjob_api.pods import Termination
 from elasticjob_operator.policy.decide import decide
 from elasticjob_operator.policy.judge import judge
-from elasticjob_operator.policy.judge.preflight import why_unshared
 from elasticjob_operator.policy.observe import observe
 from elasticjob_operator.policy.plan import make_plan
 from elasticjob_operator.policy.refusals import invalid_template
@@ -150,27 +149,6 @@ def test_a_note_is_told_once():
     assert [[event.reason for event in job.again(notes=now).events] for now in (notes, [], notes)] == [
         *(["ColdStart"], [], [])
     ]
-
-
-@pytest.mark.parametrize(
-    ("folder", "why"),
-    [
-        ("/data/a", ""),
-        ("/data", ""),
-        ("/data/tmp/a", "each pod has its own"),
-        ("/database", "no volume"),
-        ("/ro/a", "read-only"),
-    ],
-)
-def test_a_checkpoint_folder_is_judged_by_its_innermost_mount(folder, why):
-    mounts = [{"name": "tmp", "mountPath": "/data/tmp"}, {"name": "claim", "mountPath": "/data/"}]
-    mounts.append({"name": "claim", "mountPath": "/ro", "readOnly": True})
-    volumes = [{"name": "tmp", "emptyDir": {}}, {"name": "claim", "persistentVolumeClaim": {"claimName": "a"}}]
-    found = why_unshared(
-        make_job(checkpointDir=folder, container={"volumeMounts": mounts}, pod={"volumes": volumes}).spec
-    )
-    assert why in found
-    assert bool(found) == bool(why)
 
 
 def test_policy_never_fails_a_job_whose_group_loses_a_pod():

@@ -41,3 +41,11 @@ def test_these_changes_hold_nothing(changes):
 def test_an_epochs_length_counts_where_the_rate_follows_the_steps():
     old = dataclasses.replace(OLD, rate_follows_steps=True)
     assert "from 500 to 334 batches" in hold_for(old, dataclasses.replace(OLD, world_size=3, epoch_length=334)).why
+
+
+def test_the_message_gives_a_fix_for_each_change():
+    old = dataclasses.replace(OLD, scheduler="AcceleratedScheduler(num_training_steps=160)")
+    new = dataclasses.replace(OLD, world_size=3, range_end=12, scheduler="AcceleratedScheduler(num_training_steps=240)")
+    why = hold_for(old, new).why
+    assert "Divide a fixed global batch" in why
+    assert "step_scheduler_with_optimizer=False" in why

@@ -37,12 +37,17 @@ def _findings(observed: Observation) -> Findings:
         yield from _check_gpus(job, role)
         yield from _check_claims(job.spec, role)
     yield from _check_folder(job.spec)
+    if other := observed.cluster.folder_user:
+        what = f"Job {other} has not ended, and keeps its checkpoints in the same folder as this job"
+        yield End(Reason.FOLDER_IN_USE, f"{what}. {Reason.FOLDER_IN_USE.entry.advice}")
 
 
 def _check_folder(spec: Spec) -> Findings:
     folder, reason = spec.checkpoint_dir, Reason.CHECKPOINT_DIR_TEMPORARY
     if not folder:
-        if not any(_lasts(spec, mount) and not mount.get("readOnly") for mount in spec.template.trainer.volume_mounts or []):
+        if not any(
+            _lasts(spec, mount) and not mount.get("readOnly") for mount in spec.template.trainer.volume_mounts or []
+        ):
             what = "The job has no checkpointDir and no volume that outlasts a pod, so no file of it is kept"
             yield normal(Reason.NO_CHECKPOINT_DIR, f"{what}. Set checkpointDir to a folder on a shared volume")
         return
