@@ -2,12 +2,11 @@
 
 import copy
 
-from tests.support.commands import tracked
 
-
-def test_a_second_job_waits_its_turn_and_says_whose_work_it_takes_up(new_job):
-    first = new_job("first", **{**tracked("--save-every=5"), "replicas": 1}).apply()
+def test_a_second_job_is_refused_and_a_later_one_says_whose_work_it_takes_up(new_job):
+    first = new_job("first", replicas=1, checkpointDir="/job/saves").apply()
     first.trains(1)
+    first.order(0, "(FOLDER / 'saves').mkdir(exist_ok=True); (FOLDER / 'saves/last.pt').touch()")
 
     def on_the_same_folder(name, claim):
         job = new_job(name)

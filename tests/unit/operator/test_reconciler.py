@@ -76,7 +76,7 @@ def test_status_is_saved_first_and_pods_are_made_last(run):
     async def scenario(job):
         kinds = [url.split("/")[0] for _, url in await job.again()]
         support = ["services", "networkpolicies", "networkpolicies", "secrets", "configmaps"]
-        assert kinds == ["elasticjobs", "events", *support, "pods", "pods", "pods"]
+        assert kinds == ["elasticjobs", "events", "events", *support, "pods", "pods", "pods"]
         await job.again()
         job.reconciler._resync_at = 0
         assert await job.again() == []
