@@ -174,15 +174,25 @@ def set_epoch(loader: Any, stream_turns: object, epoch: int) -> None:
         loader.set_epoch(epoch)
 
 
-def batches_per_turn(loader: Any) -> int:
-    """Of its inner sampler, for one batch on each rank."""
+def _inner_batches(loader: Any) -> Any:
+    batches = loader.batch_sampler
+    return batches.batch_sampler if is_shard(batches) else batches
+
+
+def batch_size_of(loader: Any) -> int:
+    """Of its inner batch sampler. A batch of any but torch's own counts as one sample, since it cannot be cut."""
+    batches = _inner_batches(loader)
+    return int(batches.batch_size) if type(batches) is torch.utils.data.BatchSampler else 1
+
+
+def samples_per_turn(loader: Any) -> int:
+    """For one batch on each rank."""
     shard = loader.batch_sampler
-    return 1 if getattr(shard, "split_batches", True) else int(shard.num_processes)
+    return batch_size_of(loader) * (1 if getattr(shard, "split_batches", True) else int(shard.num_processes))
 
 
 def sampler_of(loader: Any) -> Any:
-    batches = loader.batch_sampler
-    return getattr(batches.batch_sampler if is_shard(batches) else batches, "sampler", None)
+    return getattr(_inner_batches(loader), "sampler", None)
 
 
 def synchronize_generators(loader: Any) -> None:
@@ -193,13 +203,18 @@ def synchronize_generators(loader: Any) -> None:
 
 @contextlib.contextmanager
 def skipping(loader: Any, done: int, skip: Callable[[Any, int], Any]) -> Iterator[None]:
-    """An iterator that begins meanwhile leaves out `done` of the batches that the ranks take in turn."""
+    """An iterator that begins meanwhile leaves out the epoch's first `done` samples."""
     base, shard, epoch = loader.base_dataloader, copy.copy(loader.batch_sampler), loader.iteration
-    whole_turns, extra = divmod(done, batches_per_turn(loader))
-    if extra:
+    whole_turns, extra = divmod(done, samples_per_turn(loader))
+    if not extra:
+        shard = skip(shard, whole_turns)  # so that it still fills its last turn from the epoch's first
+    elif batch_size_of(loader) == 1:
         shard.batch_sampler = skip(shard.batch_sampler, done)
     else:
-        shard = skip(shard, whole_turns)  # so that it still fills its last turn from the epoch's first
+        if is_shard(shard):
+            shard.batch_sampler = copy.copy(shard.batch_sampler)
+        inner = shard.batch_sampler if is_shard(shard) else shard
+        inner.sampler = skip(inner.sampler, done)
     loader.base_dataloader = pytorch.with_batches(base, shard)
     try:
         yield

@@ -101,6 +101,33 @@ def test_a_stream_loses_and_repeats_no_sample(stream, seed, capsys):
     assert ("Counting has no state_dict" in capsys.readouterr().err) == (stream is Counting)
 
 
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("global_batch", [12, 7])
+def test_accelerate_finds_its_place_if_the_batch_size_follows_the_world_size(global_batch, seed):
+    from accelerate.data_loader import prepare_data_loader
+
+    def make(rank, world):
+        torch.manual_seed(0)
+        return prepare_data_loader(DataLoader(range(SAMPLES), global_batch // world, shuffle=True), None, world, rank)
+
+    used, _ = one_epoch(make, seed)
+    assert sorted(used) == list(range(SAMPLES))
+    assert used.total() < SAMPLES + global_batch
+
+
+def test_accelerate_opens_a_stored_position_that_counts_batches():
+    reader, loader = Reader(AlikeRanks(1, 2), print, True), prepared(1, 2, shuffle=False)
+    stored = {"done": 4, "generators": [], "batch": 6, "epoch": 0}
+    assert next(cursor_for(loader).open(stored, reader)).tolist() == [15, 16, 17]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("stream", [Resumable, Counting])
+def test_a_stream_finds_its_place_if_the_batch_size_follows_the_world_size(stream, seed):
+    used, _ = one_epoch(lambda rank, world: DataLoader(stream(), 12 // world), seed)
+    assert sorted(used.elements()) == list(range(SAMPLES))
+
+
 def test_a_range_goes_on_wherever_the_script_begins_it():
     reader = Reader(ProcessGroup(), AgentLink(None).warn_once, True)
     cursor = cursor_for(range(0, 20, 2))

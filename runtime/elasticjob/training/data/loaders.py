@@ -150,13 +150,15 @@ class DistributedCursor(LoaderCursor):
 
 
 class AccelerateCursor(LoaderCursor):
-    """For a loader that accelerate has prepared. Its ranks take whole batches in turn."""
+    """For a loader that accelerate has prepared. It counts samples, since the batch size may follow the world size."""
 
     why_not_in_place = "accelerate keeps its rank"
 
     def open(self, position: Position | None, reader: Reader) -> Iterator[Any]:
         if position:
             self._loader.iteration = position["epoch"]
+        if position and not position.get("counts_samples"):  # a stored one may count batches
+            position = {**position, "done": position["done"] * accelerate.batch_size_of(self._loader)}
         self._epoch = self._loader.iteration
         return super().open(position, reader)
 
@@ -164,7 +166,7 @@ class AccelerateCursor(LoaderCursor):
         self._loader.iteration = epoch + 1
 
     def position(self) -> Position:
-        return {**super().position(), "epoch": self._epoch}
+        return {**super().position(), "epoch": self._epoch, "counts_samples": True}
 
     def _check(self, reader: Reader) -> None:
         pass
@@ -188,10 +190,10 @@ class AccelerateCursor(LoaderCursor):
         accelerate.synchronize_generators(self._loader)  # so that any rank's position holds the order
 
     def taken(self) -> int:
-        return self._done // accelerate.batches_per_turn(self._loader)
+        return self._done // accelerate.samples_per_turn(self._loader)
 
     def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
-        each = accelerate.batches_per_turn(self._loader)
+        each = accelerate.samples_per_turn(self._loader)
         for item in items:
             self._done += each
             yield item
