@@ -50,7 +50,7 @@ def test_deletion_is_clean_from_every_state(new_job):
     pending.reaches("Degraded")
     suspended.reaches("Suspended")
     failed.reaches("Failed")
-    assert len(owned(training)) == 6
+    assert len(owned(training)) == 7
     training.kubectl("delete", "ejob/training", "--cascade=foreground")
     training.kubectl("delete", "ejob", "waiting", "pending", "suspended", "failed")
     for job in (training, waiting, pending, suspended, failed):
@@ -61,7 +61,7 @@ def test_nothing_is_written_while_nothing_changes(new_job, cluster):
     job = new_job(failurePolicy={"hangTimeoutSeconds": 60})
     before = cluster.writes()
     job.apply().trains(2)
-    job.reaches("Running")
+    job.reaches("Running", reason="Training")
     wait_for(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in cluster.pods("default")))
     job.trains(2, steps=40)
     at_rest = cluster.writes()
