@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from elasticjob.protocol.settings import LOG_FOLDER
 from elasticjob_api import Object, names
 from elasticjob_api.job import Job
+from elasticjob_api.mounts import mount_of, mount_path, volume_of
 from elasticjob_api.template import PodTemplate
 
 _NOT_SHARED = {"emptyDir", "ephemeral", "configMap", "secret", "downwardAPI", "projected", "image"}
@@ -26,18 +27,13 @@ def log_volume(job: Job, template: PodTemplate) -> LogVolume | None:
     """
     chosen = ((template.metadata and template.metadata.annotations) or {}).get(names.LOG_DIR_ANNOTATION)
     path = PurePosixPath(posixpath.normpath((job.spec.checkpoint_dir or "") if chosen is None else chosen))
-    mounts = [each for each in template.trainer.volume_mounts or [] if path.is_relative_to(_top(each))]
-    if not (path.is_absolute() and mounts):
+    mount = mount_of(template, str(path))
+    if not (path.is_absolute() and mount):
         return None
-    mount = max(mounts, key=lambda each: len(_top(each).parts))
-    volume = next((each for each in template.spec.volumes or [] if each.get("name") == mount.get("name")), None)
+    volume = volume_of(template, mount)
     if not volume or _NOT_SHARED & volume.keys() or mount.get("readOnly") or mount.get("subPathExpr"):
         return None
-    if chosen is None and path == _top(mount):
+    if chosen is None and path == mount_path(mount):
         return None
-    top, metadata = path if chosen else _top(mount), job.metadata
+    top, metadata = path if chosen else mount_path(mount), job.metadata
     return LogVolume(str(top / LOG_FOLDER / f"{metadata.namespace}.{job.name}" / metadata.uid[:8]), mount, volume)
-
-
-def _top(mount: Object) -> PurePosixPath:
-    return PurePosixPath(str(mount.get("mountPath")))

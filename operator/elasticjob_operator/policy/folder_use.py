@@ -2,35 +2,19 @@
 
 import posixpath
 from collections.abc import Iterable
-from pathlib import PurePosixPath
 
-from elasticjob_api import Object
 from elasticjob_api.job import Job
-from elasticjob_api.spec import Spec
-
-
-def mount_of(spec: Spec) -> Object:
-    """The innermost one that holds checkpointDir. Empty if there is none."""
-    folder = PurePosixPath(posixpath.normpath(spec.checkpoint_dir or "."))
-    mounts = [each for each in spec.template.trainer.volume_mounts or [] if folder.is_relative_to(_top(each))]
-    return max(mounts, key=lambda each: len(_top(each).parts), default={})
-
-
-def volume_of(spec: Spec, mount: Object) -> Object:
-    return next((each for each in spec.template.spec.volumes or [] if each.get("name") == mount.get("name")), {})
-
-
-def _top(mount: Object) -> PurePosixPath:
-    return PurePosixPath(str(mount.get("mountPath")))
+from elasticjob_api.mounts import mount_of, mount_path, volume_of
 
 
 def _place(job: Job) -> tuple[str, str] | None:
     """The same for two jobs only if their folders certainly are."""
-    mount = mount_of(job.spec)
+    template, folder = job.spec.template, job.spec.checkpoint_dir or ""
+    mount = mount_of(template, folder)
     if not mount or mount.get("subPathExpr"):
         return None
-    inside = posixpath.relpath(job.spec.checkpoint_dir or "", _top(mount))
-    match volume_of(job.spec, mount):
+    inside = posixpath.relpath(folder, mount_path(mount))
+    match volume_of(template, mount):
         case {"persistentVolumeClaim": {"claimName": claim}}:
             storage, top = f"{job.metadata.namespace}/{claim}", ""
         case {"nfs": {"server": server, "path": top}}:

@@ -6,9 +6,9 @@ from elasticjob.protocol.reasons import Reason
 from elasticjob.protocol.text import count
 from elasticjob_api import Object, command, names
 from elasticjob_api.job import Job
+from elasticjob_api.mounts import mount_of, volume_of
 from elasticjob_api.spec import Role, Spec
 from elasticjob_operator.policy.events import Event, normal, warning
-from elasticjob_operator.policy.folder_use import mount_of, volume_of
 from elasticjob_operator.policy.values import End, Observation
 
 Findings = Iterator[End | Event]
@@ -51,7 +51,7 @@ def _check_folder(spec: Spec) -> Findings:
             what = "The job has no checkpointDir and no volume that outlasts a pod, so no file of it is kept"
             yield normal(Reason.NO_CHECKPOINT_DIR, f"{what}. Set checkpointDir to a folder on a shared volume")
         return
-    mount = mount_of(spec)
+    mount = mount_of(spec.template, folder)
     where = f"checkpointDir {folder} is on " + (f"volume {mount.get('name')}" if mount else "no volume")
     if mount.get("readOnly"):
         what = f"{where}, which is mounted read-only"
@@ -62,7 +62,7 @@ def _check_folder(spec: Spec) -> Findings:
 
 
 def _lasts(spec: Spec, mount: Object) -> bool:
-    return not {"emptyDir", "ephemeral", "configMap", "secret", "projected"} & volume_of(spec, mount).keys()
+    return not {"emptyDir", "ephemeral", "configMap", "secret", "projected"} & volume_of(spec.template, mount).keys()
 
 
 def _refusal(role: Role, reason: Reason, message: str) -> End:
