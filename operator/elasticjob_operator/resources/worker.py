@@ -52,11 +52,12 @@ def worker_pod(
 
     theirs = trainer.get("env", [])
     overridden = {str(entry.get("name")) for entry in theirs}
-    ours = [*_hook_variables(job, role, index, spec), *_torchrun_variables(job, role)]
+    settings = _hook_variables(job, role, index, spec)
+    ours = [*settings, *_torchrun_variables(job, role)]
     trainer["env"] = [entry for entry in ours if entry["name"] not in overridden] + theirs
 
     if not (hook_can_load(role.template.trainer, job.spec.launcher) or job.spec.rendezvous.endpoint):
-        _introduce_to_store(job, spec, trainer, _hook_variables(job, role, index, spec))
+        _introduce_to_store(job, spec, trainer, settings)
 
     metadata = common.pod_metadata(job, role.name, index, trainer_name, template.get("metadata", {}))
     gang.enlist(job, role.name, metadata, spec)

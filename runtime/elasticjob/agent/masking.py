@@ -16,7 +16,7 @@ from typing import Any
 from elasticjob.agent import secret_values
 from elasticjob.protocol import masks
 from elasticjob.protocol.settings import SECRET_MOUNTS_VARIABLE, variable
-from elasticjob.protocol.text import _CUT
+from elasticjob.protocol.text import CUT
 
 _PUBLIC = ("pod", "run_id", "checkpoint_dir", "coordinator_host")
 _SHORTEST_PIECE, _LONGEST_PIECE = 4, 1024
@@ -101,14 +101,14 @@ class Masker:
 
     def _mask_text(self, text: str) -> str:
         """A long line has been shortened by now, perhaps in the middle of a secret."""
-        pieces = self.mask(text.encode(errors="replace")).split(_CUT.encode())
+        pieces = self.mask(text.encode(errors="replace")).split(CUT.encode())
         for place in range(1, len(pieces)):
             before, after = pieces[place - 1 : place + 1]
             if (size := self.unfinished(before)) >= _SHORTEST_PIECE:
                 pieces[place - 1] = before[:-size]
             ends = (each[start:] for each in self._sorted for start in range(1, len(each) - _SHORTEST_PIECE + 1))
             pieces[place] = after[max((len(end) for end in ends if after.startswith(end)), default=0) :]
-        return _CUT.encode().join(pieces).decode(errors="replace")
+        return CUT.encode().join(pieces).decode(errors="replace")
 
 
 class MaskedStream:

@@ -5,7 +5,7 @@ import re
 _ESCAPE_SEQUENCE = re.compile(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 # Control codes other than tab and newline, marks that reorder text, and halves of surrogate pairs.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_CUT = " [...] "
+CUT = " [...] "
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _ERROR_LINE = re.compile(r'^ +File "(.*)\n(?:(?! +File ") .*\n)*(\S.*)(?:\n(.*))?', re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[\w)'\"`\]][.?!]) +(?=[A-Z])")
@@ -21,8 +21,8 @@ def shorten(text: str, limit: int) -> str:
     data = text.encode(errors="replace")
     if len(data) <= limit:
         return text
-    half = (limit - len(_CUT)) // 2
-    return data[:half].decode(errors="ignore") + _CUT + data[-half:].decode(errors="ignore")
+    half = (limit - len(CUT)) // 2
+    return data[:half].decode(errors="ignore") + CUT + data[-half:].decode(errors="ignore")
 
 
 def last_lines(text: str, limit: int = 2000) -> str:
